@@ -1,0 +1,193 @@
+//! One field of all of a table's rows, as bytes.
+//!
+//! Numbers are varints, stored as they are or as differences, whichever is shorter. A text is its
+//! length and its UTF-8. A column that the file lacks reads as zeros or empty texts.
+
+use integer_encoding::VarInt;
+
+use crate::model::definitions::Definitions;
+
+const PLAIN: u64 = 0;
+const DIFFERENCES: u64 = 1;
+
+pub(crate) fn put_varint(out: &mut Vec<u8>, value: impl VarInt) {
+    let mut buffer = [0; 10];
+    let length = value.encode_var(&mut buffer);
+    out.extend_from_slice(&buffer[..length]);
+}
+
+pub(crate) fn take_varint<T: VarInt>(input: &mut &[u8]) -> Option<T> {
+    let (value, length) = T::decode_var(input)?;
+    *input = input.get(length..)?;
+    Some(value)
+}
+
+pub(crate) fn put_block(out: &mut Vec<u8>, block: &[u8]) {
+    put_varint(out, block.len());
+    out.extend_from_slice(block);
+}
+
+pub(crate) fn take_block<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = take_varint(input)?;
+    input.split_off(..length)
+}
+
+/// The type of a field.
+pub(crate) trait Cell: Sized + 'static {
+    fn encode<'a>(cells: impl Iterator<Item = &'a Self> + Clone, out: &mut Vec<u8>);
+    fn decode<'a>(column: &[u8], cells: impl Iterator<Item = &'a mut Self>) -> Option<()>;
+    fn refers_within(&self, definitions: &Definitions) -> bool;
+}
+
+/// A field that is stored as one number. Its default value must be the one that zero stands for.
+pub(crate) trait Number: Sized + 'static {
+    fn to_number(&self) -> u64;
+    fn from_number(number: u64) -> Option<Self>;
+    fn is_defined(&self, _definitions: &Definitions) -> bool {
+        true
+    }
+}
+
+impl<T: Number> Cell for T {
+    fn encode<'a>(cells: impl Iterator<Item = &'a Self> + Clone, out: &mut Vec<u8>) {
+        let numbers = cells.map(Number::to_number);
+        let differences = numbers.clone().scan(0, |previous, number| {
+            Some(number.wrapping_sub(std::mem::replace(previous, number)) as i64)
+        });
+        let plain_size: usize = numbers.clone().map(VarInt::required_space).sum();
+        if differences.clone().map(VarInt::required_space).sum::<usize>() < plain_size {
+            put_varint(out, DIFFERENCES);
+            differences.for_each(|difference| put_varint(out, difference));
+        } else {
+            put_varint(out, PLAIN);
+            numbers.for_each(|number| put_varint(out, number));
+        }
+    }
+
+    fn decode<'a>(mut column: &[u8], cells: impl Iterator<Item = &'a mut Self>) -> Option<()> {
+        let coding: u64 = take_varint(&mut column)?;
+        let mut number: u64 = 0;
+        for cell in cells {
+            number = match coding {
+                PLAIN => take_varint(&mut column)?,
+                DIFFERENCES => number.wrapping_add_signed(take_varint(&mut column)?),
+                _ => return None,
+            };
+            *cell = T::from_number(number)?;
+        }
+        Some(())
+    }
+
+    fn refers_within(&self, definitions: &Definitions) -> bool {
+        self.is_defined(definitions)
+    }
+}
+
+impl Cell for String {
+    fn encode<'a>(cells: impl Iterator<Item = &'a Self> + Clone, out: &mut Vec<u8>) {
+        cells.for_each(|text| put_block(out, text.as_bytes()));
+    }
+
+    fn decode<'a>(mut column: &[u8], cells: impl Iterator<Item = &'a mut Self>) -> Option<()> {
+        for cell in cells {
+            *cell = str::from_utf8(take_block(&mut column)?).ok()?.to_owned();
+        }
+        Some(())
+    }
+
+    fn refers_within(&self, _definitions: &Definitions) -> bool {
+        true
+    }
+}
+
+impl Number for u64 {
+    fn to_number(&self) -> u64 {
+        *self
+    }
+
+    fn from_number(number: u64) -> Option<Self> {
+        Some(number)
+    }
+}
+
+impl Number for u32 {
+    fn to_number(&self) -> u64 {
+        (*self).into()
+    }
+
+    fn from_number(number: u64) -> Option<Self> {
+        number.try_into().ok()
+    }
+}
+
+impl Number for bool {
+    fn to_number(&self) -> u64 {
+        (*self).into()
+    }
+
+    fn from_number(number: u64) -> Option<Self> {
+        Some(number != 0)
+    }
+}
+
+/// Zero is "absent", and a value is stored plus one.
+impl<T: Number> Number for Option<T> {
+    fn to_number(&self) -> u64 {
+        self.as_ref().map_or(0, |value| value.to_number().saturating_add(1))
+    }
+
+    fn from_number(number: u64) -> Option<Self> {
+        number.checked_sub(1).map_or(Some(None), |number| T::from_number(number).map(Some))
+    }
+
+    fn is_defined(&self, definitions: &Definitions) -> bool {
+        self.as_ref().is_none_or(|value| value.is_defined(definitions))
+    }
+}
+
+/// Stores wrappers of one integer as that integer.
+macro_rules! number_cell {
+    ($($wrapper:ty),*) => {$(
+        impl $crate::file::column::Number for $wrapper {
+            fn to_number(&self) -> u64 {
+                self.0.into()
+            }
+
+            fn from_number(number: u64) -> Option<Self> {
+                $crate::file::column::Number::from_number(number).map(Self)
+            }
+        }
+    )*};
+}
+pub(crate) use number_cell;
+
+/// Declares enums that are stored as numbers. A number from a newer writer reads as the first choice.
+macro_rules! choices {
+    ($($(#[$about:meta])* pub enum $name:ident {
+        $(#[$first_about:meta])* $first:ident = 0,
+        $($(#[$choice_about:meta])* $choice:ident = $number:literal),* $(,)?
+    })*) => {$(
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name {
+            $(#[$first_about])*
+            #[default]
+            $first = 0,
+            $($(#[$choice_about])* $choice = $number,)*
+        }
+
+        impl $crate::file::column::Number for $name {
+            fn to_number(&self) -> u64 {
+                *self as u64
+            }
+
+            fn from_number(number: u64) -> Option<Self> {
+                Some(match number {
+                    $($number => Self::$choice,)*
+                    _ => Self::$first,
+                })
+            }
+        }
+    )*};
+}
+pub(crate) use choices;

@@ -1,0 +1,263 @@
+//! Opens a recording, whole or cut short, and checks everything that it hands out.
+
+use std::io::{self, Read, Seek, SeekFrom};
+use std::sync::mpsc;
+
+use super::chunk::{self, CHUNK_HEADER_SIZE, ChunkHeader, take_array};
+use super::table::Tables;
+use crate::model::definitions::Definitions;
+use crate::model::events::Events;
+use crate::model::units::{Nanos, Span};
+
+const CHUNKS_DECODED_AHEAD: usize = 4;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("it is empty")]
+    Empty,
+    #[error("it is not a dwell recording")]
+    Foreign,
+    #[error("it has format version {0}, and this dwell reads up to {max}; use a newer dwell", max = chunk::VERSION)]
+    Newer(u32),
+    #[error("it was cut short before its first complete chunk, so it holds no data")]
+    CutBeforeData,
+    #[error(
+        "it is damaged at byte {offset}: {reason}; a copy cut to that length opens up to there"
+    )]
+    Damaged { offset: u64, reason: &'static str },
+    #[error("it is damaged: {0}")]
+    Inconsistent(&'static str),
+}
+
+/// What is known of a recording without reading its events.
+#[derive(Debug)]
+pub struct Recording {
+    /// Has exactly one `setup` row, and no id without a definition.
+    pub definitions: Definitions,
+    /// The time up to which the events are complete.
+    pub end: Nanos,
+    /// Whether the file ends before its writer finished it.
+    pub is_cut: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Located {
+    offset: u64,
+    header: ChunkHeader,
+}
+
+pub struct Reader<R> {
+    input: R,
+    event_chunks: Vec<Located>,
+}
+
+impl<R: Read + Seek + Send> Reader<R> {
+    pub fn open(mut input: R) -> Result<(Self, Recording), ReadError> {
+        let size = input.seek(SeekFrom::End(0))?;
+        let mut reader = Self { input, event_chunks: Vec::new() };
+        reader.check_file_header(size)?;
+        let (chunks, is_cut) = match reader.read_index(size) {
+            Some(chunks) => (chunks, false),
+            None => reader.scan(size)?,
+        };
+        let mut definitions = Definitions::default();
+        for located in chunks {
+            match located.header.kind {
+                chunk::DEFINITIONS => reader.decode_into(located, &mut definitions)?,
+                chunk::EVENTS => reader.event_chunks.push(located),
+                _ => {}
+            }
+        }
+        if is_cut && definitions.setup.is_empty() {
+            return Err(ReadError::CutBeforeData);
+        }
+        check_definitions(&definitions)?;
+        let end = reader.event_chunks.last().map_or(Nanos::ZERO, |last| last.header.span.end);
+        Ok((reader, Recording { definitions, end, is_cut }))
+    }
+
+    /// Passes on, in order, the chunks needed to know everything in `range`, each with the share done.
+    ///
+    /// Only the first has carried rows.
+    pub fn read_events(
+        &mut self,
+        definitions: &Definitions,
+        range: Span,
+        mut consume: impl FnMut(Events, f64),
+    ) -> Result<(), ReadError> {
+        let wanted = self.chunks_for(range);
+        let count = wanted.len();
+        let (sender, receiver) = mpsc::sync_channel(CHUNKS_DECODED_AHEAD);
+        std::thread::scope(|scope| {
+            std::thread::Builder::new().name("decoder".into()).spawn_scoped(scope, move || {
+                for located in wanted {
+                    if sender.send(self.decode_events(located, definitions)).is_err() {
+                        break;
+                    }
+                }
+            })?;
+            for (position, events) in receiver.into_iter().enumerate() {
+                let mut events = events?;
+                if position > 0 {
+                    events.carried_switches.clear();
+                    events.carried_waits.clear();
+                }
+                consume(events, (position + 1) as f64 / count as f64);
+            }
+            Ok(())
+        })
+    }
+
+    fn chunks_for(&self, range: Span) -> Vec<Located> {
+        let chunks = &self.event_chunks;
+        let can_start_at = |located: &Located| {
+            located.header.flags & chunk::RESUMABLE != 0 && located.header.span.start < range.start
+        };
+        let first = chunks.iter().rposition(can_start_at).unwrap_or(0);
+        // One chunk past the range: a wait or a sample that explains its last moments may be there.
+        let past = chunks.iter().position(|located| located.header.span.start > range.end);
+        let last = past.map_or(chunks.len(), |position| position + 1);
+        chunks.get(first..last).unwrap_or_default().to_vec()
+    }
+
+    fn check_file_header(&mut self, size: u64) -> Result<(), ReadError> {
+        let header = self.read_at(0, size.min(chunk::FILE_HEADER_SIZE) as usize)?;
+        let (magic, mut rest) = header.split_at(header.len().min(chunk::MAGIC.len()));
+        if header.is_empty() {
+            return Err(ReadError::Empty);
+        }
+        if !chunk::MAGIC.starts_with(magic) {
+            return Err(ReadError::Foreign);
+        }
+        match take_array(&mut rest).map(u32::from_le_bytes) {
+            None => Err(ReadError::CutBeforeData),
+            Some(version) if version > chunk::VERSION => Err(ReadError::Newer(version)),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// `None` on any trouble, since scanning then either does without the index or names the trouble.
+    fn read_index(&mut self, size: u64) -> Option<Vec<Located>> {
+        let trailer = self
+            .read_at(size.checked_sub(chunk::TRAILER_SIZE)?, chunk::TRAILER_SIZE as usize)
+            .ok()?;
+        let offset =
+            u64::from_le_bytes(trailer.strip_suffix(chunk::CLOSING_MAGIC)?.try_into().ok()?);
+        let header = self.read_at(offset, CHUNK_HEADER_SIZE).ok()?;
+        let header = ChunkHeader::decode(header.as_slice().try_into().ok()?)?;
+        let index =
+            self.unpack(Located { offset, header }).ok().filter(|_| header.kind == chunk::INDEX)?;
+        let mut entries = index.as_slice();
+        let mut chunks = Vec::new();
+        let mut expected_offset = chunk::FILE_HEADER_SIZE;
+        while !entries.is_empty() {
+            let offset = u64::from_le_bytes(take_array(&mut entries)?);
+            let header = ChunkHeader::decode(&take_array(&mut entries)?)?;
+            // An index that named one chunk many times would multiply the work.
+            if offset != expected_offset {
+                return None;
+            }
+            expected_offset += CHUNK_HEADER_SIZE as u64 + u64::from(header.stored_size);
+            chunks.push(Located { offset, header });
+        }
+        (expected_offset == offset).then_some(chunks)
+    }
+
+    /// The complete chunks, and whether the file ends before its index.
+    fn scan(&mut self, size: u64) -> Result<(Vec<Located>, bool), ReadError> {
+        let mut chunks = Vec::new();
+        let mut offset = chunk::FILE_HEADER_SIZE;
+        while size - offset >= CHUNK_HEADER_SIZE as u64 {
+            let mut bytes = [0; CHUNK_HEADER_SIZE];
+            self.input.seek(SeekFrom::Start(offset))?;
+            self.input.read_exact(&mut bytes)?;
+            // After a power cut, some file systems leave zeros where the last writes should be.
+            if bytes == [0; CHUNK_HEADER_SIZE] {
+                break;
+            }
+            let reason = "a chunk header fails its checksum";
+            let header =
+                ChunkHeader::decode(&bytes).ok_or(ReadError::Damaged { offset, reason })?;
+            if header.kind == chunk::INDEX {
+                return Ok((chunks, false));
+            }
+            let end = offset + CHUNK_HEADER_SIZE as u64 + u64::from(header.stored_size);
+            if end > size {
+                break;
+            }
+            chunks.push(Located { offset, header });
+            offset = end;
+        }
+        Ok((chunks, true))
+    }
+
+    fn decode_events(
+        &mut self,
+        located: Located,
+        definitions: &Definitions,
+    ) -> Result<Events, ReadError> {
+        let mut events = Events::default();
+        self.decode_into(located, &mut events)?;
+        if !events.refers_within(definitions) {
+            let reason = "an event refers to something undefined";
+            return Err(ReadError::Damaged { offset: located.offset, reason });
+        }
+        Ok(events)
+    }
+
+    fn decode_into(&mut self, located: Located, tables: &mut impl Tables) -> Result<(), ReadError> {
+        let malformed =
+            ReadError::Damaged { offset: located.offset, reason: "a table is malformed" };
+        tables.decode(&self.unpack(located)?).ok_or(malformed)
+    }
+
+    fn unpack(&mut self, Located { offset, header }: Located) -> Result<Vec<u8>, ReadError> {
+        let damaged = |reason| ReadError::Damaged { offset, reason };
+        if header.unpacked_size.max(header.stored_size) > chunk::MAX_PAYLOAD_SIZE {
+            return Err(damaged("a chunk claims more than the limit of 256 MiB"));
+        }
+        let stored =
+            self.read_at(offset + CHUNK_HEADER_SIZE as u64, header.stored_size as usize)?;
+        if crc32fast::hash(&stored) != header.checksum {
+            return Err(damaged("a chunk fails its checksum"));
+        }
+        zstd::bulk::decompress(&stored, header.unpacked_size as usize)
+            .map_err(|_| damaged("a chunk does not decompress"))
+    }
+
+    fn read_at(&mut self, offset: u64, size: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; size];
+        self.input.seek(SeekFrom::Start(offset))?;
+        self.input.read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+fn check_definitions(definitions: &Definitions) -> Result<(), ReadError> {
+    /// Links that only point backwards cannot form a cycle.
+    fn point_backwards(links: impl Iterator<Item = Option<usize>>) -> bool {
+        links.enumerate().all(|(own, link)| link.is_none_or(|link| link < own))
+    }
+    let problem = if definitions.setup.len() != 1 {
+        "it does not say how it was made"
+    } else if !definitions.refers_within(definitions) {
+        "a definition refers to something undefined"
+    } else if !point_backwards(
+        definitions.stacks.iter().map(|stack| stack.caller.map(|id| id.index())),
+    ) || !point_backwards(
+        definitions.processes.iter().map(|row| row.parent.map(|id| id.index())),
+    ) || !point_backwards(
+        definitions.threads.iter().map(|row| row.creator.map(|id| id.index())),
+    ) {
+        "a stack, process or thread descends from a later one"
+    } else {
+        return Ok(());
+    };
+    Err(ReadError::Inconsistent(problem))
+}
+
+#[cfg(test)]
+#[path = "reader_tests.rs"]
+mod tests;

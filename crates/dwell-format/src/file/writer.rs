@@ -1,0 +1,137 @@
+//! Appends chunks to a recording. After every `flush`, what has been written is a readable file.
+
+use std::io::{self, Write};
+
+use rustc_hash::FxHashMap;
+
+use super::chunk::{self, ChunkHeader};
+use super::table::Tables;
+use crate::model::builder::Builder;
+use crate::model::events::{Events, State, Switch, Wait};
+use crate::model::ids::ThreadId;
+use crate::model::units::{Nanos, Span};
+
+const COMPRESSION_LEVEL: i32 = 3;
+/// Carried states are written only after this many times as many rows, which bounds both their
+/// share of the file and the rows that a reader decodes before the range it wants.
+const ROWS_PER_CARRIED_THREAD: usize = 16;
+
+pub struct Writer<W> {
+    out: W,
+    compressor: zstd::bulk::Compressor<'static>,
+    offset: u64,
+    index: Vec<u8>,
+    covered_until: Nanos,
+    live_threads: FxHashMap<ThreadId, (Switch, Option<Wait>)>,
+    rows_since_resumable: usize,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(mut out: W) -> io::Result<Self> {
+        out.write_all(&[chunk::MAGIC.as_slice(), &chunk::VERSION.to_le_bytes()].concat())?;
+        Ok(Self {
+            out,
+            compressor: zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?,
+            offset: chunk::FILE_HEADER_SIZE,
+            index: Vec::new(),
+            covered_until: Nanos::ZERO,
+            live_threads: FxHashMap::default(),
+            rows_since_resumable: 0,
+        })
+    }
+
+    /// Writes and removes the builder's rows, which must be all that happened up to `until`.
+    pub fn flush(&mut self, builder: &mut Builder, until: Nanos) -> io::Result<()> {
+        let definitions = std::mem::take(&mut builder.definitions);
+        let mut events = std::mem::take(&mut builder.events);
+        if definitions.row_count() > 0 {
+            self.write_tables(chunk::DEFINITIONS, 0, Span::default(), &definitions)?;
+        }
+        let span = Span::new(self.covered_until, until.max(self.covered_until));
+        if events.row_count() > 0 || !span.is_empty() {
+            let flags = if self.carry_states(&mut events) { chunk::RESUMABLE } else { 0 };
+            self.write_tables(chunk::EVENTS, flags, span, &events)?;
+            self.covered_until = span.end;
+        }
+        self.out.flush()
+    }
+
+    /// Writes the index, without which a reader has to scan the file.
+    pub fn finish(mut self) -> io::Result<W> {
+        let (index_offset, index) = (self.offset, std::mem::take(&mut self.index));
+        self.write_chunk(chunk::INDEX, 0, Span::default(), &index)?;
+        self.out.write_all(&[index_offset.to_le_bytes(), *chunk::CLOSING_MAGIC].concat())?;
+        self.out.flush()?;
+        Ok(self.out)
+    }
+
+    fn carry_states(&mut self, events: &mut Events) -> bool {
+        let resumable =
+            self.rows_since_resumable >= self.live_threads.len() * ROWS_PER_CARRIED_THREAD;
+        if resumable {
+            self.rows_since_resumable = 0;
+        }
+        self.rows_since_resumable += events.row_count();
+        if resumable {
+            for (switch, wait) in self.live_threads.values() {
+                events.carried_switches.push(switch.clone());
+                events.carried_waits.extend(wait.clone());
+            }
+        }
+        for switch in &events.switches {
+            match switch.state {
+                State::Exited => self.live_threads.remove(&switch.thread),
+                _ => self.live_threads.insert(switch.thread, (switch.clone(), None)),
+            };
+        }
+        for wait in &events.waits {
+            if let Some((switch, carried)) = self.live_threads.get_mut(&wait.thread)
+                && switch.time == wait.time
+            {
+                *carried = Some(wait.clone());
+            }
+        }
+        resumable
+    }
+
+    fn write_tables(
+        &mut self,
+        kind: u16,
+        flags: u16,
+        span: Span,
+        tables: &impl Tables,
+    ) -> io::Result<()> {
+        let mut payload = Vec::new();
+        tables.encode(&mut payload);
+        self.write_chunk(kind, flags, span, &payload)
+    }
+
+    pub(crate) fn write_chunk(
+        &mut self,
+        kind: u16,
+        flags: u16,
+        span: Span,
+        payload: &[u8],
+    ) -> io::Result<()> {
+        if payload.len() > chunk::MAX_PAYLOAD_SIZE as usize {
+            return Err(io::Error::other("a chunk would exceed the format's limit of 256 MiB"));
+        }
+        let stored = self.compressor.compress(payload)?;
+        let header = ChunkHeader {
+            kind,
+            flags,
+            stored_size: stored.len() as u32,
+            unpacked_size: payload.len() as u32,
+            span,
+            checksum: crc32fast::hash(&stored),
+        };
+        let mut bytes = Vec::with_capacity(chunk::CHUNK_HEADER_SIZE + stored.len());
+        header.encode(&mut bytes);
+        bytes.extend(stored);
+        self.out.write_all(&bytes)?;
+        self.index.extend(self.offset.to_le_bytes());
+        header.encode(&mut self.index);
+        self.offset += bytes.len() as u64;
+        Ok(())
+    }
+}

@@ -1,0 +1,15 @@
+//! The event model of dwell, and the writer and reader of its recordings.
+//!
+//! This crate is internal to dwell: its API may change in any release. The file format is stable, and
+//! `docs/format.md` describes it.
+
+mod file;
+mod model;
+
+pub use file::reader::{ReadError, Reader, Recording};
+pub use file::writer::Writer;
+pub use model::builder::Builder;
+pub use model::definitions::*;
+pub use model::events::*;
+pub use model::ids::*;
+pub use model::units::*;

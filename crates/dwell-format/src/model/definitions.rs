@@ -1,0 +1,320 @@
+//! The things that events refer to, and the facts about a recording as a whole.
+//!
+//! Readers always load all of these, so none may grow with the number of events. The number before
+//! each table and field is its id in the file: never reuse one.
+
+use super::ids::{FrameId, ModuleId, ProcessId, ResourceId, StackId, StringId, ThreadId};
+use super::units::{FileAddress, Nanos, Pid, RuntimeAddress, Tid};
+use crate::file::column::choices;
+use crate::file::table::{rows, tables};
+
+tables! {
+    pub struct Definitions {
+        1 setup: Setup,
+        2 outcome: Outcome,
+        3 notices: Notice,
+        4 losses: Loss,
+        5 strings: Text,
+        6 modules: Module,
+        7 frames: Frame,
+        8 frame_names: FrameName,
+        9 stacks: Stack,
+        10 processes: Process,
+        11 programs: Program,
+        12 threads: Thread,
+        13 thread_names: ThreadName,
+        14 accounts: Account,
+        15 teardowns: Teardown,
+        16 counts: Count,
+        17 peak_memory: PeakMemory,
+        18 resources: Resource,
+        19 resource_names: ResourceName,
+        20 endpoints: Endpoint,
+    }
+}
+
+impl Definitions {
+    pub fn text(&self, id: StringId) -> &str {
+        &self[id].text
+    }
+
+    /// The frames of a stack, innermost first.
+    pub fn frames_of(&self, stack: StackId) -> impl Iterator<Item = FrameId> {
+        std::iter::successors(Some(stack), |&id| self[id].caller).map(|id| self[id].frame)
+    }
+}
+
+rows! {
+    /// How the recording was made. There is exactly one.
+    pub struct Setup {
+        1 source: Source,
+        /// Absent for an import.
+        2 access: Option<Access>,
+        /// The recorded command, quoted for a shell, or the imported file's name.
+        3 command: String,
+        4 started_unix_seconds: Option<u64>,
+        5 sampler: Sampler,
+        /// The CPU time between two ticks of the sampling clock.
+        6 period: Nanos,
+        7 cpus: Option<u32>,
+        8 kernel: String,
+        9 architecture: String,
+        10 dwell_version: String,
+        /// Explicit sample weights count in units of ten to the minus this.
+        11 weight_decimals: u32,
+        /// Whether every wake-up made by a recorded thread has a `Wakeup` row.
+        12 exact_wakeups: bool,
+        /// Whether every system call has a `Syscall` row.
+        13 exact_syscalls: bool,
+    }
+
+    /// How the recording ended. A recording that was cut short has none.
+    pub struct Outcome {
+        1 end: Nanos,
+        /// Both this and `signal` are absent when the command outlived the recording.
+        2 exit_code: Option<u32>,
+        3 signal: Option<u32>,
+        /// This and the rest are the kernel's totals for the command and the children it waited for.
+        4 user_time: Option<Nanos>,
+        5 kernel_time: Option<Nanos>,
+        6 peak_rss_bytes: Option<u64>,
+        7 minor_faults: Option<u64>,
+        8 major_faults: Option<u64>,
+        9 voluntary_switches: Option<u64>,
+        10 forced_switches: Option<u64>,
+    }
+
+    /// Something that the recorder could not do as asked, in words for the user.
+    pub struct Notice {
+        1 text: String,
+    }
+
+    /// Records that the kernel dropped between two moments.
+    pub struct Loss {
+        1 kind: LossKind,
+        2 start: Nanos,
+        3 end: Nanos,
+        4 count: u64,
+    }
+
+    pub struct Text {
+        1 text: String,
+    }
+
+    /// A body of code: an executable, a library, the kernel.
+    pub struct Module {
+        1 kind: ModuleKind,
+        2 path: String,
+        /// In hexadecimal; empty where there is none.
+        3 build_id: String,
+    }
+
+    /// A place in code. A caller's address lies inside its call instruction.
+    ///
+    /// A frame without an address is known by its name alone.
+    pub struct Frame {
+        1 module: Option<ModuleId>,
+        2 address: Option<FileAddress>,
+    }
+
+    /// One function at a frame. A frame's rows are adjacent, and go outwards from the innermost inlined call.
+    pub struct FrameName {
+        1 frame: FrameId,
+        2 function: StringId,
+        3 file: Option<StringId>,
+        4 line: Option<u32>,
+    }
+
+    /// A frame on top of an earlier stack.
+    pub struct Stack {
+        1 caller: Option<StackId>,
+        2 frame: FrameId,
+        3 ending: Ending,
+    }
+
+    pub struct Process {
+        1 pid: Pid,
+        2 parent: Option<ProcessId>,
+    }
+
+    /// What a process runs from `time` on: its parent's program after a fork, a new one after an exec.
+    pub struct Program {
+        1 process: ProcessId,
+        2 time: Nanos,
+        3 name: StringId,
+        4 executed: bool,
+        /// Absent when the process ended before it could be read.
+        5 command_line: Option<StringId>,
+    }
+
+    pub struct Thread {
+        1 process: ProcessId,
+        2 tid: Tid,
+        3 start: Nanos,
+        4 creator: Option<ThreadId>,
+    }
+
+    pub struct ThreadName {
+        1 thread: ThreadId,
+        2 time: Nanos,
+        3 name: StringId,
+    }
+
+    /// A thread's totals at its end or the recording's, beside the scheduler's own figure.
+    pub struct Account {
+        1 thread: ThreadId,
+        /// Absent for a thread that outlived the recording.
+        2 exit: Option<Nanos>,
+        /// Time on a CPU by the switch records.
+        3 running: Nanos,
+        /// How often it got a CPU.
+        4 arrivals: u64,
+        /// `running` and `arrivals` when the scheduler's figure was last read.
+        5 checked_running: Nanos,
+        6 checked_arrivals: u64,
+        /// The scheduler's figure at that moment; absent if it was never read.
+        7 scheduler_running: Option<Nanos>,
+        /// How far that figure may lag: it advances once a kernel tick while the thread runs.
+        8 scheduler_lag: Nanos,
+    }
+
+    /// A thread that was still being dismantled after its last record.
+    pub struct Teardown {
+        1 thread: ThreadId,
+        /// When it was last seen at it.
+        2 last_seen: Nanos,
+        /// When it was first seen to be done.
+        3 done_by: Nanos,
+        /// The scheduler's figure for its whole life, when last read.
+        4 scheduler_running: Nanos,
+        /// Whether it was done by then, so that the figure lacks nothing.
+        5 is_final: bool,
+    }
+
+    /// A counter's final value for one thread, or for the whole tree.
+    pub struct Count {
+        1 thread: Option<ThreadId>,
+        2 counter: Counter,
+        3 value: u64,
+        /// A multiplexed counter counted for only `counting` out of `enabled`.
+        4 enabled: Nanos,
+        5 counting: Nanos,
+    }
+
+    /// A process's resident high-water mark when last read: a lower bound of the final one.
+    pub struct PeakMemory {
+        1 process: ProcessId,
+        2 rss_bytes: u64,
+    }
+
+    /// Something that threads wait for.
+    pub struct Resource {
+        1 kind: ResourceKind,
+        /// Whose memory a futex or address-space lock is in.
+        2 process: Option<ProcessId>,
+        3 address: Option<RuntimeAddress>,
+        4 name: Option<StringId>,
+    }
+
+    /// What a resource turned out to be: the variable that a futex lies in, or a socket's far address.
+    pub struct ResourceName {
+        1 resource: ResourceId,
+        2 symbol: StringId,
+        3 offset: u64,
+    }
+
+    /// A process that held the far end of a channel, and so could end a wait on it.
+    pub struct Endpoint {
+        1 resource: ResourceId,
+        2 process: ProcessId,
+        /// When it was first seen to. Children born later may have inherited the end.
+        3 time: Nanos,
+    }
+}
+
+choices! {
+    pub enum Source { Other = 0, Live = 1, Folded = 2 }
+
+    pub enum Access { Basic = 0, User = 1, Full = 2 }
+
+    /// What triggers a CPU sample.
+    pub enum Sampler {
+        /// There are no samples, or they bring their own weights.
+        None = 0,
+        Clock = 1,
+        /// `Tick` rows say how much time the samples stand for.
+        Cycles = 2,
+    }
+
+    pub enum LossKind {
+        /// Switches, wake-ups, and the births, deaths and mappings of threads.
+        Scheduling = 0,
+        Samples = 1,
+        Syscalls = 2,
+    }
+
+    pub enum ModuleKind { Unknown = 0, File = 1, Kernel = 2, Vdso = 3, Anonymous = 4 }
+
+    /// Why a stack ends where it does.
+    pub enum Ending {
+        /// The source does not say, as in an import.
+        Unstated = 0,
+        /// It reached the thread's entry by the unwind tables alone.
+        Entry = 1,
+        /// It reached the entry with memory read just after the sample.
+        EntryFromLiveMemory = 2,
+        /// It reached the entry, and a frame was found by searching the stack.
+        EntryBySearch = 3,
+        OutOfStackCopy = 4,
+        NoUnwindInfo = 5,
+        UnknownCode = 6,
+        BadFrame = 7,
+        TooDeep = 8,
+    }
+
+    pub enum Counter {
+        Other = 0,
+        MinorFaults = 1,
+        MajorFaults = 2,
+        Cycles = 3,
+        Instructions = 4,
+        Branches = 5,
+        BranchMisses = 6,
+        CacheMisses = 7,
+    }
+
+    pub enum ResourceKind {
+        Other = 0,
+        Futex = 1,
+        Pipe = 2,
+        Socket = 3,
+        EventFd = 4,
+        File = 5,
+        Terminal = 6,
+        /// The descriptors of one `poll`, `select` or `epoll_wait`.
+        DescriptorSet = 7,
+        AddressSpaceLock = 8,
+        /// Named by the kernel function that waits.
+        KernelObject = 9,
+    }
+}
+
+impl Access {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Basic => "basic",
+            Self::User => "user",
+            Self::Full => "full",
+        }
+    }
+}
+
+impl Ending {
+    /// Whether outer frames are known to be missing.
+    pub fn is_cut(self) -> bool {
+        !matches!(
+            self,
+            Self::Unstated | Self::Entry | Self::EntryFromLiveMemory | Self::EntryBySearch
+        )
+    }
+}

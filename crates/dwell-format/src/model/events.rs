@@ -1,0 +1,156 @@
+//! What happened, and when.
+//!
+//! Within a table, one thread's rows are in time order. The number before each table and field is its
+//! id in the file: never reuse one.
+
+use super::ids::{ResourceId, StackId, StringId, ThreadId};
+use super::units::Nanos;
+use crate::file::column::choices;
+use crate::file::table::{rows, tables};
+
+tables! {
+    pub struct Events {
+        1 samples: Sample,
+        2 ticks: Tick,
+        3 switches: Switch,
+        4 waits: Wait,
+        5 delays: Delay,
+        6 wakeups: Wakeup,
+        7 waker_stacks: WakerStack,
+        8 holders: Holder,
+        9 syscalls: Syscall,
+        /// Each live thread's last switch before this chunk, so that reading can start here.
+        10 carried_switches: Switch,
+        /// The waits that belong to `carried_switches`.
+        11 carried_waits: Wait,
+    }
+}
+
+rows! {
+    /// A stack seen on a CPU. An import may know neither its time nor its thread.
+    pub struct Sample {
+        1 time: Option<Nanos>,
+        2 thread: Option<ThreadId>,
+        3 stack: StackId,
+        /// Absent when the thread's time on a CPU gives the weight.
+        4 weight: Option<u64>,
+        /// For a sample in a system call on a descriptor: what that named just afterwards.
+        5 resource: Option<ResourceId>,
+    }
+
+    /// A tick of the CPU clock, beside samples that a hardware counter triggers.
+    pub struct Tick {
+        1 time: Nanos,
+        2 thread: ThreadId,
+    }
+
+    /// A thread's state from `time` until its next switch.
+    pub struct Switch {
+        1 time: Nanos,
+        2 thread: ThreadId,
+        3 state: State,
+        4 cpu: u32,
+    }
+
+    /// What a sleeping thread was seen to be waiting in.
+    pub struct Wait {
+        /// The time of the switch that began the sleep.
+        1 time: Nanos,
+        2 thread: ThreadId,
+        3 stack: StackId,
+        4 cause: Cause,
+        /// Absent outside a system call.
+        5 call: Option<StringId>,
+        6 resource: Option<ResourceId>,
+        /// The thread whose end it awaits.
+        7 target: Option<ThreadId>,
+        /// How long after `time` it would give up.
+        8 timeout: Option<Nanos>,
+        /// The lock that a thread parked on a futex of its own seems to be queued for.
+        9 parked_for: Option<ResourceId>,
+    }
+
+    /// The scheduler's total of a thread's waits for a CPU after wake-ups, from `since` to `time`.
+    pub struct Delay {
+        1 time: Nanos,
+        2 thread: ThreadId,
+        3 since: Nanos,
+        4 waited: Nanos,
+    }
+
+    /// The moment at which a thread was made runnable.
+    pub struct Wakeup {
+        1 time: Nanos,
+        2 thread: ThreadId,
+        /// Absent when it was an interrupt or a thread that is not recorded.
+        3 waker: Option<ThreadId>,
+        4 by_interrupt: bool,
+    }
+
+    /// A sample of the stacks that wake other threads.
+    pub struct WakerStack {
+        1 time: Nanos,
+        2 waker: ThreadId,
+        3 woken: ThreadId,
+        4 stack: StackId,
+    }
+
+    /// The owner that a lock named while a thread waited for it.
+    pub struct Holder {
+        1 time: Nanos,
+        2 resource: ResourceId,
+        3 thread: ThreadId,
+    }
+
+    /// One system call, from its entry at `time`.
+    pub struct Syscall {
+        1 time: Nanos,
+        2 thread: ThreadId,
+        3 call: StringId,
+        /// Absent when it had not returned by the end of the thread or the recording.
+        4 duration: Option<Nanos>,
+        5 error: Option<u32>,
+        /// For a call whose purpose is to wake a thread: whether it did.
+        6 woke: Option<bool>,
+    }
+}
+
+choices! {
+    pub enum State {
+        /// The thread lives on but cannot be watched, as after it executes a set-id program.
+        Unknown = 0,
+        Running = 1,
+        Runnable = 2,
+        Blocked = 3,
+        Exited = 4,
+    }
+
+    /// Why a thread sleeps.
+    pub enum Cause {
+        Unknown = 0,
+        /// A futex that is none of the kinds below.
+        Futex = 1,
+        Mutex = 2,
+        RwLock = 3,
+        Condition = 4,
+        Join = 5,
+        Pipe = 6,
+        EventFd = 7,
+        Socket = 8,
+        Poll = 9,
+        ChildExit = 10,
+        /// The parent of a `vfork`, until the child executes or exits.
+        ChildExec = 11,
+        Timer = 12,
+        Disk = 13,
+        PageFault = 14,
+        KernelLock = 15,
+        FileLock = 16,
+        Terminal = 17,
+        Signal = 18,
+        /// Stopped by job control or a debugger.
+        Stopped = 19,
+        /// Inside the kernel for a reason that is none of the others.
+        Kernel = 20,
+    }
+}

@@ -1,0 +1,7 @@
+//! What a recording can hold, whether it was recorded live or imported.
+
+pub(crate) mod builder;
+pub(crate) mod definitions;
+pub(crate) mod events;
+pub(crate) mod ids;
+pub(crate) mod units;
