@@ -1,0 +1,2 @@
+pub(super) mod code;
+pub(super) mod registers;

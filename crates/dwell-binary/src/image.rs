@@ -1,0 +1,152 @@
+//! One ELF file's bytes and layout. Opening it reads only the headers.
+
+use std::fs::Metadata;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+
+use dwell_format::FileAddress;
+use object::{Object, ObjectSection, ObjectSegment};
+
+use crate::mapped::MappedFile;
+use crate::unwind::cfi::CfiSections;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ImageError {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("not a valid ELF file: {0}")]
+    Elf(#[from] object::Error),
+}
+
+enum Bytes {
+    Mapped(MappedFile),
+    Owned(Vec<u8>),
+}
+
+impl Bytes {
+    fn get(&self) -> &[u8] {
+        match self {
+            Self::Mapped(file) => file.bytes(),
+            Self::Owned(bytes) => bytes,
+        }
+    }
+}
+
+struct Segment {
+    addresses: Range<u64>,
+    offsets: Range<u64>,
+    executable: bool,
+}
+
+pub struct Image {
+    bytes: Bytes,
+    build_id: Vec<u8>,
+    entry: FileAddress,
+    segments: Vec<Segment>,
+    linkage_tables: Vec<Range<u64>>,
+    pub(crate) cfi: CfiSections,
+}
+
+impl Image {
+    pub fn open(path: &Path) -> Result<Self, ImageError> {
+        Self::parse(Bytes::Mapped(MappedFile::open(path)?))
+    }
+
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, ImageError> {
+        Self::parse(Bytes::Owned(bytes))
+    }
+
+    fn parse(bytes: Bytes) -> Result<Self, ImageError> {
+        let elf = object::File::parse(bytes.get())?;
+        let range = |start: u64, size: u64| start..start.saturating_add(size);
+        let segments = elf.segments().map(|segment| Segment {
+            addresses: range(segment.address(), segment.size()),
+            offsets: range(segment.file_range().0, segment.file_range().1),
+            executable: segment.permissions().executable(),
+        });
+        let linkage_tables = elf
+            .sections()
+            .filter(|section| {
+                section.name().is_ok_and(|name| name.starts_with(".plt") || name == ".iplt")
+            })
+            .map(|section| range(section.address(), section.size()));
+        Ok(Self {
+            build_id: elf.build_id().ok().flatten().unwrap_or_default().to_vec(),
+            entry: FileAddress(elf.entry()),
+            segments: segments.collect(),
+            linkage_tables: linkage_tables.collect(),
+            cfi: CfiSections::find(&elf),
+            bytes,
+        })
+    }
+
+    /// Empty if the file has none.
+    pub fn build_id(&self) -> &[u8] {
+        &self.build_id
+    }
+
+    /// The file as it was when opened.
+    pub fn metadata(&self) -> Option<&Metadata> {
+        match &self.bytes {
+            Bytes::Mapped(file) => Some(file.metadata()),
+            Bytes::Owned(_) => None,
+        }
+    }
+
+    /// Whether the file has been written since it was opened, which makes its contents here worthless.
+    pub fn was_overwritten(&self) -> bool {
+        matches!(&self.bytes, Bytes::Mapped(file) if file.was_overwritten())
+    }
+
+    /// The address of the first byte of an executable mapping of these file offsets.
+    ///
+    /// A mapping starts on a page boundary, which lld puts inside the previous segment, so the segment
+    /// is found by overlap.
+    pub fn address_of_mapping(&self, offsets: Range<u64>) -> Option<FileAddress> {
+        let overlap = |segment: &Segment| {
+            segment
+                .offsets
+                .end
+                .min(offsets.end)
+                .saturating_sub(segment.offsets.start.max(offsets.start))
+        };
+        let overlapping = self.segments.iter().filter(|segment| overlap(segment) > 0);
+        let segment = overlapping.max_by_key(|segment| (segment.executable, overlap(segment)))?;
+        Some(FileAddress(
+            segment.addresses.start.wrapping_sub(segment.offsets.start).wrapping_add(offsets.start),
+        ))
+    }
+
+    /// Whether the loader gives this address memory: code, data or zeroed data.
+    pub fn covers(&self, address: FileAddress) -> bool {
+        self.segments.iter().any(|segment| segment.addresses.contains(&address.0))
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.bytes.get()
+    }
+
+    pub(crate) fn elf(&self) -> Option<object::File<'_>> {
+        object::File::parse(self.bytes()).ok()
+    }
+
+    pub(crate) fn entry(&self) -> FileAddress {
+        self.entry
+    }
+
+    /// The machine code from `address` to the end of its segment.
+    pub(crate) fn code_from(&self, address: FileAddress) -> Option<&[u8]> {
+        let segment = self
+            .segments
+            .iter()
+            .find(|segment| segment.executable && segment.addresses.contains(&address.0))?;
+        let start = segment.offsets.start.checked_add(address.0 - segment.addresses.start)?;
+        self.bytes().get(usize::try_from(start).ok()?..usize::try_from(segment.offsets.end).ok()?)
+    }
+
+    /// The section of PLT stubs that holds this address.
+    pub(crate) fn linkage_table_at(&self, address: FileAddress) -> Option<&Range<u64>> {
+        self.linkage_tables.iter().find(|table| table.contains(&address.0))
+    }
+}

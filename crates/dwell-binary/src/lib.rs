@@ -1,0 +1,18 @@
+//! What dwell needs from ELF files: unwinding stacks and naming addresses.
+//!
+//! This crate is internal to dwell: its API may change in any release.
+
+pub mod arch;
+mod image;
+#[allow(unsafe_code)]
+mod mapped;
+mod symbols;
+mod unwind;
+
+pub use image::{Image, ImageError};
+pub use symbols::kernel::KernelSymbols;
+pub use symbols::{Function, ModuleSymbols, SymbolStore};
+pub use unwind::memory::{Memory, StackCopy};
+pub use unwind::registers::Registers;
+pub use unwind::table::UnwindTable;
+pub use unwind::{AddressSpace, MAX_FRAMES, Unwound, unwind};

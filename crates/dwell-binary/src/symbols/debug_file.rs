@@ -1,0 +1,67 @@
+//! Finds the files that hold what was stripped from a module. Each is checked to belong to it.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use object::{Object, ObjectSection};
+
+use crate::image::Image;
+
+const DEBUG_ROOT: &str = "/usr/lib/debug";
+
+pub(super) fn path_from(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+fn by_build_id(build_id: &[u8]) -> Option<PathBuf> {
+    let (first, rest) = build_id.split_first()?;
+    Some(format!("{DEBUG_ROOT}/.build-id/{first:02x}/{}.debug", hex::encode(rest)).into())
+}
+
+fn first_match(
+    candidates: impl IntoIterator<Item = PathBuf>,
+    belongs: impl Fn(&Image) -> bool,
+) -> Option<(Image, PathBuf)> {
+    candidates.into_iter().find_map(|path| Some((Image::open(&path).ok().filter(&belongs)?, path)))
+}
+
+/// The module's separate debug file and its path, unless the module has DWARF of its own.
+pub(super) fn separate(module: &Image, module_path: &Path) -> Option<(Image, PathBuf)> {
+    let elf = module.elf().filter(|elf| !elf.has_debug_symbols())?;
+    let link = elf.gnu_debuglink().ok().flatten();
+    let directory = module_path.parent()?;
+    let mut guessed_name = module_path.file_name()?.to_owned();
+    guessed_name.push(".debug");
+    let names = [link.map(|(name, _)| path_from(name)), Some(Path::new(&guessed_name))];
+    let under_root = Path::new(DEBUG_ROOT).join(directory.strip_prefix("/").unwrap_or(directory));
+    let directories = [directory.to_owned(), directory.join(".debug"), under_root];
+    let named = names
+        .into_iter()
+        .flatten()
+        .flat_map(|name| directories.iter().map(move |directory| directory.join(name)));
+    let candidates =
+        by_build_id(module.build_id()).into_iter().chain(named).filter(|path| path != module_path);
+    first_match(candidates, |file| match module.build_id() {
+        [] => link.is_some_and(|(_, checksum)| checksum == crc32fast::hash(file.bytes())),
+        build_id => build_id == file.build_id(),
+    })
+}
+
+/// The compressed symbol table in `.gnu_debugdata`.
+pub(super) fn embedded(module: &Image) -> Option<Image> {
+    let mut packed = module.elf()?.section_by_name(".gnu_debugdata")?.data().ok()?;
+    let mut unpacked = Vec::new();
+    lzma_rs::xz_decompress(&mut packed, &mut unpacked).ok()?;
+    Image::from_bytes(unpacked).ok()
+}
+
+/// The file into which dwz moved the DWARF that several modules share.
+pub(super) fn supplement(debug_file: &Image, debug_path: &Path) -> Option<Image> {
+    let (name, build_id) = debug_file.elf()?.gnu_debugaltlink().ok()??;
+    // A relative name starts at the file itself, not at its link under .build-id.
+    let beside =
+        debug_path.canonicalize().ok().and_then(|path| Some(path.parent()?.join(path_from(name))));
+    let candidates = beside.into_iter().chain(by_build_id(build_id));
+    first_match(candidates, |file| file.build_id() == build_id).map(|(file, _)| file)
+}

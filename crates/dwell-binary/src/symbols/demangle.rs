@@ -1,0 +1,74 @@
+//! Turns a symbol into the name that the source gives the function.
+
+use cpp_demangle::{DemangleOptions, ParseOptions};
+
+/// Templates in real programs nest deeper than the demangler's default allows.
+const MAX_NESTING: u32 = 512;
+
+/// What compilers append to the copies and parts that they make of a function.
+const CLONE_SUFFIXES: [&str; 8] =
+    [".cold", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".llvm.", ".localalias", ".__uniq."];
+
+/// Leaves out parameters, Rust hashes, symbol versions and clone suffixes, so that the same function
+/// has the same name in every build.
+pub(super) fn demangle(symbol: &[u8]) -> String {
+    let symbol = String::from_utf8_lossy(symbol);
+    if let Ok(rust) = rustc_demangle::try_demangle(&symbol)
+        && is_rust(&symbol)
+    {
+        return without_suffix(&format!("{rust:#}")).to_owned();
+    }
+    let symbol = without_suffix(symbol.split_once('@').map_or(&symbol, |(name, _version)| name));
+    // Without the prefix check, a C function named `f` would demangle as the type `float`.
+    let cpp = symbol.starts_with("_Z").then(|| {
+        let parsed = cpp_demangle::Symbol::new_with_options(
+            symbol,
+            &ParseOptions::default().recursion_limit(MAX_NESTING),
+        );
+        let options =
+            DemangleOptions::new().no_params().no_return_type().recursion_limit(MAX_NESTING);
+        parsed.ok()?.demangle_with_options(&options).ok()
+    });
+    cpp.flatten().unwrap_or_else(|| symbol.to_owned())
+}
+
+/// The Rust demangler also accepts simple C++ names, and names without their leading underscore.
+fn is_rust(symbol: &str) -> bool {
+    symbol.starts_with("_R") || symbol.starts_with("_ZN") && symbol.contains("17h")
+}
+
+fn without_suffix(name: &str) -> &str {
+    let is_whole_word = |start: usize, suffix: &str| {
+        suffix.ends_with('.')
+            || matches!(name.as_bytes().get(start + suffix.len()), None | Some(b'.'))
+    };
+    let starts = CLONE_SUFFIXES.iter().filter_map(|suffix| {
+        name.find(suffix).filter(|&start| start > 0 && is_whole_word(start, suffix))
+    });
+    &name[..starts.min().unwrap_or(name.len())]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::demangle;
+
+    #[test]
+    fn names_are_those_of_the_source() {
+        for (symbol, name) in [
+            ("f", "f"),
+            ("memcpy@@GLIBC_2.14", "memcpy"),
+            ("parse.constprop.0.isra.0", "parse"),
+            ("parse.cold", "parse"),
+            ("main.coldStart", "main.coldStart"),
+            ("_ZN5shape4Grid4areaEi.part.0", "shape::Grid::area"),
+            ("_Z3maxIiET_S0_S0_", "max<int>"),
+            ("_ZN12_GLOBAL__N_14lockE", "(anonymous namespace)::lock"),
+            ("_ZN4core3fmt5write17h0123456789abcdefE.llvm.1234", "core::fmt::write"),
+            ("_RNvCs1234_5crate4work", "crate::work"),
+            ("_Znot_a_name", "_Znot_a_name"),
+        ] {
+            assert_eq!(demangle(symbol.as_bytes()), name);
+        }
+        assert_eq!(demangle(b"bad\xff"), "bad\u{fffd}");
+    }
+}

@@ -1,0 +1,136 @@
+//! Inlined calls, files and lines from DWARF, wherever it was split to.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use dwell_format::FileAddress;
+use gimli::{Dwarf, DwarfPackage, EndianSlice, NativeEndian, SectionId};
+use object::Object;
+
+use super::debug_file::{self, path_from};
+use super::demangle::demangle;
+use super::{Function, SymbolStore};
+use crate::image::Image;
+
+type Slice<'a> = EndianSlice<'a, NativeEndian>;
+
+pub(super) struct DebugInfo<'a> {
+    store: &'a SymbolStore,
+    context: Context<Slice<'a>>,
+    package: Option<DwarfPackage<Slice<'a>>>,
+    module_path: PathBuf,
+}
+
+#[derive(Clone, Copy)]
+enum Sections {
+    Ordinary,
+    Split,
+}
+
+fn section_reader<'a>(
+    store: &'a SymbolStore,
+    file: &'a Image,
+    sections: Sections,
+) -> Option<impl FnMut(SectionId) -> Result<Slice<'a>, gimli::Error>> {
+    let elf = file.elf()?;
+    Some(move |id: SectionId| {
+        let name = match (id, sections) {
+            // Large, often compressed, and of no use for naming addresses.
+            (
+                SectionId::DebugLoc
+                | SectionId::DebugLocLists
+                | SectionId::DebugMacro
+                | SectionId::DebugMacinfo,
+                _,
+            )
+            | (SectionId::DebugTypes | SectionId::DebugNames, _) => None,
+            (_, Sections::Ordinary) => Some(id.name()),
+            (_, Sections::Split) => id.dwo_name(),
+        };
+        Ok(EndianSlice::new(name.map_or(&[], |name| store.section(&elf, name)), NativeEndian))
+    })
+}
+
+fn read_dwarf<'a>(
+    store: &'a SymbolStore,
+    file: &'a Image,
+    sections: Sections,
+) -> Option<Dwarf<Slice<'a>>> {
+    Dwarf::load(section_reader(store, file, sections)?).ok()
+}
+
+impl<'a> DebugInfo<'a> {
+    pub(super) fn load(
+        store: &'a SymbolStore,
+        file: &'a Image,
+        file_path: &Path,
+        module_path: &Path,
+    ) -> Option<Self> {
+        file.elf().filter(Object::has_debug_symbols)?;
+        let mut dwarf = read_dwarf(store, file, Sections::Ordinary)?;
+        let supplement = debug_file::supplement(file, file_path);
+        if let Some(shared) =
+            supplement.and_then(|file| read_dwarf(store, store.keep(file), Sections::Ordinary))
+        {
+            dwarf.set_sup(shared);
+        }
+        let package = Image::open(&module_path.with_added_extension("dwp")).ok().and_then(|file| {
+            let sections = section_reader(store, store.keep(file), Sections::Split)?;
+            DwarfPackage::load(sections, EndianSlice::new(&[], NativeEndian)).ok()
+        });
+        Some(Self {
+            store,
+            context: Context::from_dwarf(dwarf).ok()?,
+            package,
+            module_path: module_path.to_owned(),
+        })
+    }
+
+    /// Innermost first. A function that DWARF does not name has an empty name.
+    pub(super) fn functions_at(&self, address: FileAddress) -> Vec<Function> {
+        let mut lookup = self.context.find_frames(address.0);
+        let frames = loop {
+            match lookup {
+                LookupResult::Output(frames) => break frames,
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.split_unit(&load).map(Arc::new));
+                }
+            }
+        };
+        let Ok(mut frames) = frames else { return Vec::new() };
+        let mut functions = Vec::new();
+        while let Ok(Some(frame)) = frames.next() {
+            functions.push(Function {
+                name: frame
+                    .function
+                    .map(|function| demangle(function.name.slice()))
+                    .unwrap_or_default(),
+                file: frame.location.as_ref().and_then(|location| location.file).map(str::to_owned),
+                line: frame.location.and_then(|location| location.line),
+            });
+        }
+        functions
+    }
+
+    fn split_unit(&self, wanted: &SplitDwarfLoad<Slice<'a>>) -> Option<Dwarf<Slice<'a>>> {
+        if let Some(Ok(Some(unit))) =
+            self.package.as_ref().map(|package| package.find_cu(wanted.dwo_id, &wanted.parent))
+        {
+            return Some(unit);
+        }
+        let name = path_from(wanted.path?.slice());
+        let as_built = wanted
+            .comp_dir
+            .map_or(Path::new(""), |directory| path_from(directory.slice()))
+            .join(name);
+        let beside_module = self.module_path.with_file_name(name.file_name()?);
+        [as_built, beside_module].iter().find_map(|path| {
+            let mut dwarf =
+                read_dwarf(self.store, self.store.keep(Image::open(path).ok()?), Sections::Split)?;
+            dwarf.make_dwo(&wanted.parent);
+            let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
+            (unit.dwo_id == Some(wanted.dwo_id)).then_some(dwarf)
+        })
+    }
+}

@@ -1,0 +1,171 @@
+//! Gives addresses their functions, files and lines.
+
+mod debug_file;
+mod demangle;
+mod dwarf;
+pub(crate) mod kernel;
+mod symbol_table;
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::path::Path;
+use std::sync::Arc;
+
+use dwell_format::FileAddress;
+use object::{
+    Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind,
+};
+use rustc_hash::FxHashMap;
+use typed_arena::Arena;
+
+use crate::arch;
+use crate::image::Image;
+use crate::unwind::cfi;
+use demangle::demangle;
+use dwarf::DebugInfo;
+use symbol_table::SymbolTable;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Function {
+    pub name: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+/// Keeps alive the files and unpacked sections that `ModuleSymbols` borrow.
+#[derive(Default)]
+pub struct SymbolStore {
+    images: Arena<Arc<Image>>,
+    sections: Arena<Vec<u8>>,
+}
+
+impl SymbolStore {
+    fn keep(&self, image: impl Into<Arc<Image>>) -> &Image {
+        self.images.alloc(image.into())
+    }
+
+    /// A section's contents, unpacked; empty if it is absent or damaged.
+    fn section<'a>(&'a self, elf: &object::File<'a>, name: &str) -> &'a [u8] {
+        match elf.section_by_name(name).and_then(|section| section.uncompressed_data().ok()) {
+            Some(Cow::Borrowed(bytes)) => bytes,
+            Some(Cow::Owned(bytes)) => self.sections.alloc(bytes),
+            None => &[],
+        }
+    }
+}
+
+pub struct ModuleSymbols<'a> {
+    image: &'a Image,
+    file_name: String,
+    /// The module, then the files that hold what was stripped from it.
+    symbol_files: Vec<&'a Image>,
+    functions: SymbolTable<'a>,
+    variables: OnceCell<SymbolTable<'a>>,
+    imports: OnceCell<FxHashMap<u64, String>>,
+    debug_info: Option<DebugInfo<'a>>,
+}
+
+impl<'a> ModuleSymbols<'a> {
+    /// `path` is where the module was loaded from, and so where its debug files are looked for.
+    pub fn load(store: &'a SymbolStore, image: Arc<Image>, path: &Path) -> Self {
+        let image = store.keep(image);
+        let separate =
+            debug_file::separate(image, path).map(|(file, path)| (store.keep(file), path));
+        let embedded = debug_file::embedded(image).map(|file| store.keep(file));
+        let symbol_files: Vec<&Image> =
+            [Some(image), separate.as_ref().map(|(file, _)| *file), embedded]
+                .into_iter()
+                .flatten()
+                .collect();
+        let (dwarf_file, dwarf_path) = separate.unwrap_or((image, path.to_owned()));
+        Self {
+            image,
+            file_name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            functions: SymbolTable::read(&symbol_files, SymbolKind::Text),
+            symbol_files,
+            variables: OnceCell::new(),
+            imports: OnceCell::new(),
+            debug_info: DebugInfo::load(store, dwarf_file, &dwarf_path, path),
+        }
+    }
+
+    /// Whether a file changed under us, so that no answer can be trusted.
+    pub fn was_overwritten(&self) -> bool {
+        self.symbol_files.iter().any(|file| file.was_overwritten())
+    }
+
+    /// The functions at an address, from the innermost inlined one out. There is always at least one.
+    pub fn functions_at(&self, address: FileAddress) -> Vec<Function> {
+        let mut functions =
+            self.debug_info.as_ref().map(|info| info.functions_at(address)).unwrap_or_default();
+        let mut outermost =
+            functions.pop().unwrap_or(Function { name: String::new(), file: None, line: None });
+        // The symbol is the name that people know: DWARF has glibc's internal aliases, and lacks the
+        // scope of static C++ functions.
+        if let Some(name) = self.stub_name(address).or_else(|| self.symbol_name(address)) {
+            outermost.name = name;
+        } else if outermost.name.is_empty() {
+            let start =
+                cfi::function_at(self.image, address).map_or(address.0, |function| function.start);
+            outermost.name = format!("{}+{start:#x}", self.file_name);
+        }
+        functions.retain(|inlined| !inlined.name.is_empty());
+        functions.push(outermost);
+        functions
+    }
+
+    /// The variable around an address, and the address's offset in it.
+    pub fn variable_at(&self, address: FileAddress) -> Option<(String, u64)> {
+        let variables =
+            self.variables.get_or_init(|| SymbolTable::read(&self.symbol_files, SymbolKind::Data));
+        let symbol = variables.at_or_before(address).filter(|symbol| symbol.contains(address))?;
+        Some((demangle(symbol.name), address.0 - symbol.address))
+    }
+
+    fn symbol_name(&self, address: FileAddress) -> Option<String> {
+        let symbol = self.functions.at_or_before(address)?;
+        let is_inside = if symbol.size > 0 {
+            symbol.contains(address)
+        } else {
+            // Assembly often states no size. Only a full symbol table shows that no other function
+            // lies between.
+            match cfi::function_at(self.image, address) {
+                Some(function) => function.contains(&symbol.address),
+                None => !symbol.is_exported_only && self.image.linkage_table_at(address).is_none(),
+            }
+        };
+        is_inside.then(|| demangle(symbol.name))
+    }
+
+    fn stub_name(&self, address: FileAddress) -> Option<String> {
+        let slot = arch::slot_of_stub(self.image, self.image.linkage_table_at(address)?, address);
+        let import = slot.and_then(|slot| {
+            self.imports.get_or_init(|| self.read_imports().unwrap_or_default()).get(&slot.0)
+        });
+        Some(format!("{}@plt", import.unwrap_or(&self.file_name)))
+    }
+
+    /// The function that the loader puts into each GOT slot.
+    fn read_imports(&self) -> Option<FxHashMap<u64, String>> {
+        let elf = self.image.elf()?;
+        let symbols = elf.dynamic_symbol_table();
+        let mut imports = FxHashMap::default();
+        for (slot, relocation) in elf.dynamic_relocations()? {
+            let name = match relocation.target() {
+                RelocationTarget::Symbol(index) => symbols
+                    .as_ref()
+                    .and_then(|symbols| symbols.symbol_by_index(index).ok()?.name_bytes().ok()),
+                // An indirect function's slot names its resolver, which bears the function's name.
+                _ => {
+                    let resolver = FileAddress(relocation.addend() as u64);
+                    self.functions
+                        .at_or_before(resolver)
+                        .filter(|symbol| symbol.address == resolver.0)
+                        .map(|symbol| symbol.name)
+                }
+            };
+            imports.extend(name.map(|name| (slot, demangle(name))));
+        }
+        Some(imports)
+    }
+}

@@ -1,0 +1,253 @@
+//! Walks a stack from a thread's registers to its entry.
+//!
+//! The walk uses unwind tables on a copy of the stack for as long as it can. Past that it may search
+//! the stack or read memory that is newer than the copy. Frames found in those two ways are kept only if
+//! they lead all the way to the thread's entry; otherwise the stack is cut at the last certain frame.
+
+pub(crate) mod cfi;
+pub(crate) mod memory;
+pub(crate) mod registers;
+mod rule;
+mod search;
+pub(crate) mod table;
+
+use dwell_format::{Ending, FileAddress, RuntimeAddress};
+
+use crate::arch::{FRAME_POINTER, PROGRAM_COUNTER, STACK_POINTER};
+use memory::{Memory, StackCopy};
+use registers::Registers;
+use rule::StepError;
+use search::Callee;
+use table::UnwindTable;
+
+pub const MAX_FRAMES: usize = 4096;
+/// How many of the copy's outermost return addresses newer memory must still hold.
+const OVERLAP_FRAMES: usize = 4;
+
+/// The code of a process at the time of a sample.
+pub trait AddressSpace {
+    fn code_at(&self, address: RuntimeAddress) -> Option<(&UnwindTable, FileAddress)>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unwound {
+    pub ending: Ending,
+    /// The stack pointer of the outermost frame found.
+    pub stack_reached: u64,
+}
+
+/// Fills `frames`, innermost first. A caller's address is its return address minus one, which lies in
+/// the call even where that is its function's last instruction.
+///
+/// `copy` is the stack as it was when the registers were taken, and `newer` is the process moments later.
+pub fn unwind(
+    code: &impl AddressSpace,
+    registers: Registers,
+    copy: StackCopy<'_>,
+    newer: &impl Memory,
+    frames: &mut Vec<RuntimeAddress>,
+) -> Unwound {
+    frames.clear();
+    let mut walk =
+        Walk { registers, follows_call: false, searched: false, overlap: Default::default() };
+    let mut ending = match walk.push_frame(frames) {
+        Ok(()) => walk.run(code, &copy, Trust::Copy, frames),
+        Err(ending) => ending,
+    };
+    if ending == Ending::OutOfStackCopy && walk.finish_from_newer_memory(code, newer, frames) {
+        ending = Ending::EntryFromLiveMemory;
+    } else if ending == Ending::Entry && walk.searched {
+        ending = Ending::EntryBySearch;
+    }
+    Unwound { ending, stack_reached: walk.registers.get(STACK_POINTER).unwrap_or(0) }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trust {
+    Copy,
+    /// The memory may have changed, so every return address must follow a call.
+    Newer,
+}
+
+/// The state at the outermost frame found so far.
+#[derive(Clone, Copy)]
+struct Walk {
+    registers: Registers,
+    /// Whether the program counter is a return address rather than an interrupted instruction.
+    follows_call: bool,
+    searched: bool,
+    /// The slots and values of the latest return addresses.
+    overlap: [Option<(u64, u64)>; OVERLAP_FRAMES],
+}
+
+impl Walk {
+    fn address(&self) -> Option<RuntimeAddress> {
+        Some(RuntimeAddress(
+            self.registers.get(PROGRAM_COUNTER)?.checked_sub(self.follows_call.into())?,
+        ))
+    }
+
+    fn push_frame(&self, frames: &mut Vec<RuntimeAddress>) -> Result<(), Ending> {
+        if frames.len() == MAX_FRAMES {
+            return Err(Ending::TooDeep);
+        }
+        frames.push(self.address().ok_or(Ending::BadFrame)?);
+        Ok(())
+    }
+
+    fn run(
+        &mut self,
+        code: &impl AddressSpace,
+        memory: &impl Memory,
+        trust: Trust,
+        frames: &mut Vec<RuntimeAddress>,
+    ) -> Ending {
+        loop {
+            let (mut failure, guesses) = match self.step(code, memory, trust, frames) {
+                Ok(()) => continue,
+                Err(stop) => stop,
+            };
+            // Only the first search tries each of its guesses, which keeps the walk linear.
+            if self.searched {
+                match guesses.into_iter().next().map(|guess| self.take_guess(guess, frames)) {
+                    Some(Ok(())) => continue,
+                    Some(Err(ending)) => return ending,
+                    None => return failure,
+                }
+            }
+            let certain = frames.len();
+            for guess in guesses {
+                let mut trial = Walk { searched: true, ..*self };
+                match trial
+                    .take_guess(guess, frames)
+                    .map(|()| trial.run(code, memory, trust, frames))
+                {
+                    Ok(Ending::Entry) => {
+                        *self = trial;
+                        return Ending::Entry;
+                    }
+                    Ok(Ending::OutOfStackCopy) => failure = Ending::OutOfStackCopy,
+                    _ => {}
+                }
+                frames.truncate(certain);
+            }
+            return failure;
+        }
+    }
+
+    fn take_guess(&mut self, guess: Guess, frames: &mut Vec<RuntimeAddress>) -> Result<(), Ending> {
+        match guess {
+            Guess::FramePointer(value) => self.registers.set(FRAME_POINTER, value),
+            Guess::Caller(registers) => {
+                (self.registers, self.follows_call) = (registers, true);
+                self.push_frame(frames)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves out by one frame, or says why the tables end here and what might lie beyond.
+    fn step(
+        &mut self,
+        code: &impl AddressSpace,
+        memory: &impl Memory,
+        trust: Trust,
+        frames: &mut Vec<RuntimeAddress>,
+    ) -> Result<(), (Ending, Vec<Guess>)> {
+        let stop = |ending| (ending, Vec::new());
+        let (table, address) = self
+            .address()
+            .and_then(|address| code.code_at(address))
+            .ok_or(stop(Ending::UnknownCode))?;
+        let callee = Callee { table, address, registers: &self.registers };
+        let rule = match table.rule_at(address) {
+            Some(rule) if rule.is_outermost => return Err(stop(Ending::Entry)),
+            Some(rule) => rule,
+            None if table.is_entry_code(address) && self.is_at_stack_base(code, memory) => {
+                return Err(stop(Ending::Entry));
+            }
+            None => {
+                let callers = callee.callers(code, memory).into_iter().map(Guess::Caller);
+                return Err((Ending::NoUnwindInfo, callers.collect()));
+            }
+        };
+        let caller = rule.step(&self.registers, memory).map_err(|error| match error {
+            StepError::UnknownRegister(FRAME_POINTER) => {
+                match callee.frame_pointers(code, memory) {
+                    Some(values) => {
+                        (Ending::BadFrame, values.into_iter().map(Guess::FramePointer).collect())
+                    }
+                    None => stop(Ending::OutOfStackCopy),
+                }
+            }
+            StepError::UnknownMemory => stop(Ending::OutOfStackCopy),
+            StepError::UnknownRegister(_) | StepError::Malformed => stop(Ending::BadFrame),
+        })?;
+        let return_address = caller
+            .registers
+            .get(PROGRAM_COUNTER)
+            .filter(|&address| address != 0)
+            .ok_or(stop(Ending::BadFrame))?;
+        if rule.is_signal_frame {
+            self.overlap = Default::default();
+        } else {
+            // `vfork` holds its return address in a register, so a frame can be empty.
+            let went_down = caller.registers.get(STACK_POINTER) < self.registers.get(STACK_POINTER);
+            if went_down
+                || trust == Trust::Newer && !self.is_credible(code, &callee, return_address)
+            {
+                return Err(stop(Ending::BadFrame));
+            }
+            self.overlap.rotate_right(1);
+            self.overlap[0] = caller.return_slot.map(|slot| (slot, return_address));
+        }
+        (self.registers, self.follows_call) = (caller.registers, !rule.is_signal_frame);
+        self.push_frame(frames).map_err(stop)
+    }
+
+    /// Entry code was not called, so the word on top of its stack is no return address.
+    fn is_at_stack_base(&self, code: &impl AddressSpace, memory: &impl Memory) -> bool {
+        let top = self.registers.get(STACK_POINTER).and_then(|top| memory.word_at(top));
+        top.and_then(|word| search::call_before(code, word)).is_none()
+    }
+
+    fn is_credible(
+        &self,
+        code: &impl AddressSpace,
+        callee: &Callee<'_>,
+        return_address: u64,
+    ) -> bool {
+        match search::call_before(code, return_address) {
+            // With no overlap to vouch for the memory, the call itself has to fit.
+            Some((call, table)) => {
+                self.overlap[0].is_some() || callee.may_be_reached_by(call, table)
+            }
+            None => code
+                .code_at(RuntimeAddress(return_address - 1))
+                .and_then(|(table, address)| table.rule_at(address))
+                .is_some_and(|rule| rule.is_signal_frame),
+        }
+    }
+
+    fn finish_from_newer_memory(
+        &mut self,
+        code: &impl AddressSpace,
+        memory: &impl Memory,
+        frames: &mut Vec<RuntimeAddress>,
+    ) -> bool {
+        let agrees =
+            self.overlap.iter().flatten().all(|&(slot, value)| memory.word_at(slot) == Some(value));
+        let (mut trial, certain) = (*self, frames.len());
+        if agrees && trial.run(code, memory, Trust::Newer, frames) == Ending::Entry {
+            *self = trial;
+            return true;
+        }
+        frames.truncate(certain);
+        false
+    }
+}
+
+enum Guess {
+    FramePointer(u64),
+    Caller(Registers),
+}

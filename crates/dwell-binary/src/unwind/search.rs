@@ -1,0 +1,133 @@
+//! Finds a frame's caller by looking at the stack, where the unwind tables cannot.
+//!
+//! The stack is full of return addresses left by calls that have long returned, so a word counts only
+//! if it follows a call that could have led to the frame in hand. The walker then accepts a guess only
+//! if it unwinds to the thread's entry, and marks the stack as found by search.
+
+use dwell_format::{FileAddress, RuntimeAddress};
+
+use super::memory::Memory;
+use super::registers::Registers;
+use super::table::UnwindTable;
+use super::{AddressSpace, cfi};
+use crate::arch::{self, Call, FRAME_POINTER, PROGRAM_COUNTER, STACK_POINTER};
+
+const WORD: u64 = 8;
+const MAX_GUESSES: usize = 8;
+/// How far to look past the part of a frame whose size is known.
+const MAX_DYNAMIC_FRAME_SIZE: u64 = 128 << 10;
+const MAX_ASSEMBLY_FRAME_SIZE: u64 = 1 << 10;
+const MAX_ASSEMBLY_FUNCTION_SIZE: u64 = 64 << 10;
+/// glibc ends the rules of `clone` before its system call, this close to the function's end.
+const MAX_UNCOVERED_TAIL_SIZE: u64 = 64;
+
+/// A frame whose caller is wanted.
+pub(super) struct Callee<'a> {
+    pub(super) table: &'a UnwindTable,
+    pub(super) address: FileAddress,
+    pub(super) registers: &'a Registers,
+}
+
+/// The call that a return address follows, and the module that holds it.
+pub(super) fn call_before(
+    code: &impl AddressSpace,
+    return_address: u64,
+) -> Option<(Call, &UnwindTable)> {
+    let (table, address) = code.code_at(RuntimeAddress(return_address.checked_sub(1)?))?;
+    Some((arch::call_before(table.image(), FileAddress(address.0.wrapping_add(1)))?, table))
+}
+
+impl Callee<'_> {
+    /// Whether a call from `table` may have entered this frame's function, tail calls aside.
+    pub(super) fn may_be_reached_by(&self, call: Call, table: &UnwindTable) -> bool {
+        match call {
+            Call::Indirect => true,
+            Call::Direct(target) => {
+                std::ptr::eq(table, self.table)
+                    && cfi::function_at(table.image(), self.address)
+                        .is_some_and(|function| function.contains(&target.0))
+            }
+        }
+    }
+
+    /// Values for an unknown frame pointer, likeliest first. A sleeping thread does not reveal its own.
+    ///
+    /// `None` if the memory ends before there is any.
+    pub(super) fn frame_pointers(
+        &self,
+        code: &impl AddressSpace,
+        memory: &impl Memory,
+    ) -> Option<Vec<u64>> {
+        let shape = self.table.frame_shape_at(self.address);
+        let first = self.registers.get(STACK_POINTER)?.checked_add(shape.size)?;
+        let reach = if shape.is_dynamic { MAX_DYNAMIC_FRAME_SIZE } else { WORD };
+        let (mut reaching, mut others) = (Vec::new(), Vec::new());
+        for record in (first..first.saturating_add(reach)).step_by(WORD as usize) {
+            let Some(return_address) = memory.word_at(record.saturating_add(WORD)) else {
+                others.append(&mut reaching);
+                return Some(others).filter(|found| !found.is_empty());
+            };
+            match call_before(code, return_address) {
+                Some((call, table)) if self.may_be_reached_by(call, table) => reaching.push(record),
+                // Just where the prologue puts the record, a call to another function is a tail call.
+                Some(_) if record == first => others.push(record),
+                _ => {}
+            }
+            if reaching.len() == MAX_GUESSES {
+                break;
+            }
+        }
+        others.append(&mut reaching);
+        Some(others)
+    }
+
+    /// Possible callers of code that has no unwind rules, likeliest first.
+    ///
+    /// Of all direct calls, the one whose target lies closest below the code is the likeliest to be
+    /// the call of its function.
+    pub(super) fn callers(&self, code: &impl AddressSpace, memory: &impl Memory) -> Vec<Registers> {
+        let Some(top) = self.registers.get(STACK_POINTER) else { return Vec::new() };
+        let record_slot = self
+            .registers
+            .get(FRAME_POINTER)
+            .filter(|&record| record >= top)
+            .map(|record| record.saturating_add(WORD));
+        let nearby = (top..top.saturating_add(MAX_ASSEMBLY_FRAME_SIZE)).step_by(WORD as usize);
+        let mut guesses: Vec<(u64, u64, u64)> = Vec::new();
+        for slot in record_slot.into_iter().chain(nearby) {
+            let Some(return_address) = memory.word_at(slot) else { continue };
+            let distance = match call_before(code, return_address) {
+                Some((Call::Direct(target), table)) if std::ptr::eq(table, self.table) => {
+                    self.distance_from(target)
+                }
+                Some((Call::Indirect, _)) => Some(u64::MAX),
+                _ => None,
+            };
+            guesses.extend(distance.map(|distance| (distance, slot, return_address)));
+        }
+        guesses.sort_by_key(|&(distance, slot, _)| {
+            (distance, distance == u64::MAX || Some(slot) != record_slot, slot)
+        });
+        let caller = |(_, slot, return_address): (u64, u64, u64)| {
+            let mut caller = Registers::default();
+            caller.set(PROGRAM_COUNTER, return_address);
+            caller.set(STACK_POINTER, slot.saturating_add(WORD));
+            if Some(slot) == record_slot {
+                caller.set(FRAME_POINTER, memory.word_at(slot - WORD));
+            } else if slot == top {
+                caller.set(FRAME_POINTER, self.registers.get(FRAME_POINTER));
+            }
+            caller
+        };
+        guesses.into_iter().take(MAX_GUESSES).map(caller).collect()
+    }
+
+    /// How far this frame's code lies past a call's target, if it can be part of the same function.
+    fn distance_from(&self, target: FileAddress) -> Option<u64> {
+        let limit = match cfi::function_at(self.table.image(), target) {
+            Some(function) => function.end.saturating_add(MAX_UNCOVERED_TAIL_SIZE),
+            None => target.0.saturating_add(MAX_ASSEMBLY_FUNCTION_SIZE),
+        };
+        (target.0..limit).contains(&self.address.0).then(|| self.address.0 - target.0)
+    }
+}
