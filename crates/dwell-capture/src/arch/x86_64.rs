@@ -1,0 +1,41 @@
+use dwell_binary::Registers;
+use dwell_binary::arch::{
+    FRAME_POINTER, PROGRAM_COUNTER, RAX, RBX, RCX, RDI, RDX, RSI, STACK_POINTER,
+};
+use syscalls::Sysno;
+
+/// perf's bits for ax to ip, and r8 to r15.
+pub(crate) const SAMPLED_REGISTER_MASK: u64 = 0x1ff | 0xff << 16;
+/// The DWARF numbers of those registers, in the order in which a sample holds them.
+pub(crate) const SAMPLED_REGISTERS: [u16; 17] = [
+    RAX,
+    RBX,
+    RCX,
+    RDX,
+    RSI,
+    RDI,
+    FRAME_POINTER,
+    STACK_POINTER,
+    PROGRAM_COUNTER,
+    8,
+    9,
+    10,
+    11,
+    12,
+    13,
+    14,
+    15,
+];
+pub(crate) const SYSCALL_ARGUMENTS: [u16; 6] = [RDI, RSI, RDX, 10, 8, 9];
+
+/// Whether a sample in the kernel got there by a system call: `syscall` leaves its return address in rcx.
+pub(crate) fn is_in_syscall(registers: &Registers) -> bool {
+    registers.get(RCX).is_some() && registers.get(RCX) == registers.get(PROGRAM_COUNTER)
+}
+
+/// Old calls that newer architectures lack.
+pub(crate) const POLL: Option<Sysno> = Some(Sysno::poll);
+pub(crate) const SELECT: Option<Sysno> = Some(Sysno::select);
+pub(crate) const EPOLL_WAIT: Option<Sysno> = Some(Sysno::epoll_wait);
+pub(crate) const PAUSE: Option<Sysno> = Some(Sysno::pause);
+pub(crate) const VFORK: Option<Sysno> = Some(Sysno::vfork);

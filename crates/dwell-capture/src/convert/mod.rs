@@ -1,0 +1,297 @@
+//! Turns observations, in time order, into the events and definitions of a recording.
+
+mod address_space;
+mod live_memory;
+mod modules;
+mod naming;
+mod resources;
+mod stacks;
+mod syscalls;
+mod tasks;
+mod thread;
+
+use std::sync::Arc;
+
+use dwell_format::{
+    Builder, Count, Holder, Loss, LossKind, Nanos, Notice, PeakMemory, Pid, Sample, State,
+    Teardown, Tick, Wait, WakerStack, Wakeup,
+};
+use rustc_hash::FxHashSet;
+
+use crate::observation::{Fact, Object, Observation, SchedulerTotals, Sleep, Task, Timeout};
+use crate::watch::stack_bases::StackBases;
+use modules::Modules;
+use stacks::{KernelFrames, Stacks};
+use syscalls::Syscalls;
+use tasks::Tasks;
+
+/// The recorded command at the moment when it is let go.
+pub(crate) struct Root {
+    pub(crate) pid: Pid,
+    pub(crate) name: String,
+    pub(crate) start: Nanos,
+    pub(crate) scheduler_totals: SchedulerTotals,
+}
+
+pub(crate) struct Converter {
+    pub(crate) builder: Builder,
+    start: Nanos,
+    tasks: Tasks,
+    modules: Modules,
+    stacks: Stacks,
+    syscalls: Syscalls,
+    resources: resources::Resources,
+    /// What has been said already, so that each is said once.
+    notices: FxHashSet<String>,
+}
+
+impl Converter {
+    pub(crate) fn new(mut builder: Builder, root: &Root, bases: Arc<StackBases>) -> Self {
+        Self {
+            tasks: Tasks::new(&mut builder, root),
+            builder,
+            start: root.start,
+            modules: Modules::default(),
+            stacks: Stacks::new(bases),
+            syscalls: Syscalls::default(),
+            resources: resources::Resources::default(),
+            notices: FxHashSet::default(),
+        }
+    }
+
+    pub(crate) fn convert(&mut self, Observation { time: boot_time, task, fact }: Observation) {
+        let time = boot_time - self.start;
+        let Self { builder, tasks, modules, stacks, resources, .. } = self;
+        match fact {
+            // The command's last moments at the gate are not part of the recording.
+            Fact::SwitchedIn { .. } | Fact::SwitchedOut { .. } | Fact::Sampled(_)
+                if boot_time < self.start => {}
+            Fact::SwitchedIn { cpu } => {
+                tasks.thread(builder, task, time).switch(builder, time, State::Running, cpu)
+            }
+            Fact::SwitchedOut { cpu, preempted } => {
+                let state = if preempted { State::Runnable } else { State::Blocked };
+                tasks.thread(builder, task, time).switch(builder, time, state, cpu);
+            }
+            Fact::Born { creator } => {
+                stacks.forget(task.tid);
+                tasks.born(builder, task, creator, time);
+            }
+            Fact::Exited => {
+                stacks.forget(task.tid);
+                self.syscalls.abandon(builder, task.tid);
+                tasks.exited(builder, task, time);
+            }
+            Fact::Renamed { name, by_exec: false } => tasks.renamed(builder, task, &name, time),
+            Fact::Renamed { name, by_exec: true } => {
+                stacks.forget(task.tid);
+                tasks.executed(builder, task, &name, time);
+            }
+            Fact::Mapped(mapping) => {
+                let region = modules.region(builder, task, &mapping, boot_time);
+                tasks.thread_and_process(builder, task, time).1.space.map(region);
+            }
+            Fact::Sampled(sample) => {
+                let (thread, process) = tasks.thread_and_process(builder, task, time);
+                let kernel = KernelFrames::Addresses(&sample.kernel);
+                let stack =
+                    stacks.intern(builder, modules, process, task, boot_time, &sample.user, kernel);
+                let resource = sample
+                    .descriptor
+                    .map(|object| resources.intern(builder, modules, process, &object));
+                builder.events.samples.push(Sample {
+                    time: Some(time),
+                    thread: Some(thread.id),
+                    stack,
+                    weight: None,
+                    resource,
+                });
+            }
+            Fact::Ticked => {
+                let thread = tasks.thread(builder, task, time).id;
+                builder.events.ticks.push(Tick { time, thread });
+            }
+            Fact::Waking { woken, by_interrupt } => {
+                if !by_interrupt {
+                    self.syscalls.note_wakeup(task.tid);
+                }
+                if let Some(thread) = tasks.live_id(woken) {
+                    let waker = tasks.live_id(task.tid).filter(|_| !by_interrupt);
+                    builder.events.wakeups.push(Wakeup { time, thread, waker, by_interrupt });
+                }
+            }
+            Fact::WakerSampled { woken, sample } => {
+                if let (Some(woken), Some(waker)) = (tasks.live_id(woken), tasks.live_id(task.tid))
+                {
+                    let process = tasks.thread_and_process(builder, task, time).1;
+                    let kernel = KernelFrames::Addresses(&sample.kernel);
+                    let stack = stacks.intern(
+                        builder,
+                        modules,
+                        process,
+                        task,
+                        boot_time,
+                        &sample.user,
+                        kernel,
+                    );
+                    builder.events.waker_stacks.push(WakerStack { time, waker, woken, stack });
+                }
+            }
+            Fact::EnteredSyscall { number, arguments } => {
+                let thread = tasks.thread(builder, task, time).id;
+                self.syscalls.enter(builder, task, thread, time, number, arguments);
+            }
+            Fact::LeftSyscall { result } => self.syscalls.leave(builder, task.tid, time, result),
+            Fact::Counted(counted) => {
+                let (counter, count) = *counted;
+                let thread = tasks.latest_id(task.tid);
+                if thread.is_some() || task == Task::default() {
+                    let (value, enabled, counting) = (count.value, count.enabled, count.counting);
+                    builder.definitions.counts.push(Count {
+                        thread,
+                        counter,
+                        value,
+                        enabled,
+                        counting,
+                    });
+                }
+            }
+            Fact::Lost { kind, since, count } => {
+                builder.definitions.losses.push(Loss {
+                    kind,
+                    start: since - self.start,
+                    end: time,
+                    count,
+                });
+                match kind {
+                    LossKind::Scheduling => tasks.distrust_mappings(),
+                    LossKind::Syscalls => self.syscalls.forget_calls_in_progress(),
+                    LossKind::Samples => {}
+                }
+            }
+            Fact::Throttled => self.notice(
+                "The kernel throttled sampling, so some CPU time has no stack. Try a lower -F."
+                    .into(),
+            ),
+            Fact::Asleep(sleep) => self.sleep(task, boot_time, &sleep),
+            Fact::Unreadable => {
+                let name = tasks.program_name(task.pid);
+                self.notice(format!("The kernel would not let dwell read {name}, so its waits have no stacks. See `dwell doctor`."));
+            }
+            Fact::LockOwned { futex, owner } => {
+                if let (Some(thread), Some(process)) =
+                    (tasks.live_id(owner), tasks.process(task.pid))
+                {
+                    let resource =
+                        resources.intern(builder, modules, process, &Object::Futex(futex));
+                    builder.events.holders.push(Holder { time, resource, thread });
+                }
+            }
+            Fact::SchedulerRead { began, totals } => {
+                if let Some(thread) = tasks.live(task.tid) {
+                    thread.check_against_scheduler(builder, began - self.start, time, totals);
+                }
+            }
+            Fact::TornDown { last_seen, running, is_final } => {
+                if let Some(departed) = tasks.departed(task.tid) {
+                    let (last_seen, scheduler_running) =
+                        (last_seen - self.start, running - departed.running_before_start);
+                    builder.definitions.teardowns.push(Teardown {
+                        thread: departed.id,
+                        last_seen,
+                        done_by: time,
+                        scheduler_running,
+                        is_final,
+                    });
+                }
+            }
+            Fact::Hidden => {
+                if tasks.hide(builder, task.tid) {
+                    self.notice("A process executed a set-id or unreadable program, which the kernel hides from profilers.".into());
+                }
+            }
+            Fact::HiddenUntilNow => tasks.end_hidden(builder, task.tid, time),
+            Fact::PeakMemory { rss_bytes } => {
+                if let Some(process) =
+                    tasks.process(task.pid).filter(|process| process.peak_rss_bytes != rss_bytes)
+                {
+                    process.peak_rss_bytes = rss_bytes;
+                    builder
+                        .definitions
+                        .peak_memory
+                        .push(PeakMemory { process: process.id, rss_bytes });
+                }
+            }
+            Fact::PeerOf(question) => {
+                if let (Some(peer), Some(waiting)) =
+                    (tasks.latest_process(task.tid), tasks.latest_process(question.0.tid))
+                {
+                    resources.add_peer(builder, waiting, &question.1, peer, time);
+                }
+            }
+            Fact::ConnectedTo(connection) => {
+                if let Some(process) = tasks.latest_process(task.tid) {
+                    resources.add_far_address(builder, process, &connection.0, &connection.1);
+                }
+            }
+        }
+    }
+
+    fn sleep(&mut self, task: Task, boot_time: Nanos, sleep: &Sleep) {
+        let Self { builder, tasks, modules, stacks, resources, start, .. } = self;
+        let Some((thread, time)) =
+            tasks.live(task.tid).and_then(|thread| Some((thread.id, thread.asleep_since()?)))
+        else {
+            return;
+        };
+        let target = sleep.reason.target.and_then(|target| tasks.latest_id(target));
+        let Some(process) = tasks.process(task.pid).filter(|_| time <= sleep.began - *start) else {
+            return;
+        };
+        let kernel = KernelFrames::Names(&sleep.kernel);
+        let stack = stacks.intern(builder, modules, process, task, boot_time, &sleep.user, kernel);
+        let mut resource = |object: &Object| resources.intern(builder, modules, process, object);
+        let wait = Wait {
+            time,
+            thread,
+            stack,
+            cause: sleep.reason.cause,
+            resource: sleep.reason.object.as_ref().map(&mut resource),
+            parked_for: sleep.reason.parked_for.map(|lock| resource(&Object::Futex(lock))),
+            call: sleep.call.map(|call| builder.string(call.name())),
+            target,
+            timeout: sleep.reason.timeout.map(|timeout| match timeout {
+                Timeout::After(length) => length,
+                Timeout::At(deadline) => deadline - *start - time,
+            }),
+        };
+        builder.events.waits.push(wait);
+    }
+
+    /// Exchanges new addresses for the names found so far.
+    pub(crate) fn exchange_names(&mut self) {
+        self.modules
+            .exchange_names(&mut self.builder)
+            .into_iter()
+            .for_each(|text| self.notice(text));
+    }
+
+    /// Waits a moment for more names. Returns how many are done and how many were asked for.
+    pub(crate) fn await_names(&mut self) -> (usize, usize) {
+        self.exchange_names();
+        self.modules.naming.wait();
+        self.exchange_names();
+        self.modules.naming.progress()
+    }
+
+    pub(crate) fn close_accounts(&mut self, end: Nanos) {
+        self.syscalls.abandon_all(&mut self.builder);
+        self.tasks.close_accounts(&mut self.builder, end);
+    }
+
+    pub(crate) fn notice(&mut self, text: String) {
+        if self.notices.insert(text.clone()) {
+            self.builder.definitions.notices.push(Notice { text });
+        }
+    }
+}

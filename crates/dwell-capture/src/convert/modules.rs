@@ -1,0 +1,236 @@
+//! Opens the file behind each mapping, and makes sure that it is the one that was mapped.
+
+use std::cell::Cell;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use dwell_binary::{Image, UnwindTable};
+use dwell_format::{
+    Builder, FileAddress, FrameId, Module, ModuleId, ModuleKind, Nanos, ResourceId, RuntimeAddress,
+    Tid,
+};
+use procfs::FromBufRead;
+use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
+use rustc_hash::FxHashMap;
+
+use super::address_space::{AddressSpace, Region};
+use super::naming::{Naming, Subject, SymbolSource};
+use crate::observation::{FileIdentity, Mapping, Task};
+use crate::sys;
+
+const VDSO: &str = "[vdso]";
+const ANONYMOUS: &str = "[anonymous code]";
+const KERNEL: &str = "[kernel]";
+
+pub(super) struct LoadedModule {
+    id: ModuleId,
+    path: PathBuf,
+    pub(super) table: Option<UnwindTable>,
+    /// Why there is no table, until that has been said.
+    trouble: Cell<Option<String>>,
+}
+
+#[derive(Default)]
+pub(super) struct Modules {
+    loaded: FxHashMap<(FileIdentity, PathBuf), Rc<LoadedModule>>,
+    kernel: Option<ModuleId>,
+    pub(super) naming: Naming,
+    notices: Vec<String>,
+}
+
+impl Modules {
+    pub(super) fn region(
+        &mut self,
+        builder: &mut Builder,
+        task: Task,
+        mapping: &Mapping,
+        mapped_at: Nanos,
+    ) -> Region {
+        let module = self.load(builder, task, mapping, mapped_at);
+        let offsets = mapping.file_offset..mapping.file_offset.saturating_add(mapping.size);
+        let address =
+            module.table.as_ref().and_then(|table| table.image().address_of_mapping(offsets));
+        let start = mapping.start.0;
+        let bias = start.wrapping_sub(address.map_or(mapping.file_offset, |address| address.0));
+        Region { start, end: start.saturating_add(mapping.size), bias, module }
+    }
+
+    /// The mappings as they are now, for a process whose records were lost.
+    pub(super) fn read_address_space(&mut self, builder: &mut Builder, task: Task) -> AddressSpace {
+        let mut space = AddressSpace::default();
+        let text = std::fs::read(task.proc_path("maps")).unwrap_or_default();
+        let maps = MemoryMaps::from_buf_read(String::from_utf8_lossy(&text).as_bytes());
+        for map in
+            maps.into_iter().flatten().filter(|map| map.perms.contains(MMPermissions::EXECUTE))
+        {
+            let path = match map.pathname {
+                MMapPath::Path(path) => path,
+                MMapPath::Vdso => VDSO.into(),
+                _ => ANONYMOUS.into(),
+            };
+            let (start, size) =
+                (RuntimeAddress(map.address.0), map.address.1.saturating_sub(map.address.0));
+            let mapping = Mapping {
+                start,
+                size,
+                file_offset: map.offset,
+                identity: FileIdentity::Inode(map.inode),
+                path,
+            };
+            space.map(self.region(builder, task, &mapping, sys::now()));
+        }
+        space
+    }
+
+    pub(super) fn frame(
+        &mut self,
+        builder: &mut Builder,
+        module: &LoadedModule,
+        address: FileAddress,
+    ) -> FrameId {
+        if module.path == Path::new(ANONYMOUS) {
+            return builder.named_frame(Some(module.id), ANONYMOUS);
+        }
+        let (frame, is_new) = builder.frame(module.id, address);
+        if is_new {
+            self.ask(module, Subject::Frame(frame), address);
+            self.notices.extend(module.trouble.take());
+        }
+        frame
+    }
+
+    pub(super) fn name_variable(
+        &mut self,
+        module: &LoadedModule,
+        resource: ResourceId,
+        address: FileAddress,
+    ) {
+        self.ask(module, Subject::Variable(resource), address);
+    }
+
+    pub(super) fn kernel_frame(&mut self, builder: &mut Builder, address: FileAddress) -> FrameId {
+        let kernel = self.kernel(builder);
+        let (frame, is_new) = builder.frame(kernel, address);
+        if is_new {
+            self.naming.ask(kernel, || SymbolSource::Kernel, Subject::Frame(frame), address);
+        }
+        frame
+    }
+
+    pub(super) fn kernel(&mut self, builder: &mut Builder) -> ModuleId {
+        *self.kernel.get_or_insert_with(|| {
+            builder.module(Module {
+                kind: ModuleKind::Kernel,
+                path: KERNEL.into(),
+                build_id: String::new(),
+            })
+        })
+    }
+
+    /// Returns what the user should be told.
+    pub(super) fn exchange_names(&mut self, builder: &mut Builder) -> Vec<String> {
+        self.naming.exchange(builder, &mut self.notices);
+        std::mem::take(&mut self.notices)
+    }
+
+    fn ask(&mut self, module: &LoadedModule, subject: Subject, address: FileAddress) {
+        if let Some(table) = &module.table {
+            let source = || SymbolSource::File(Arc::clone(table.image()), module.path.clone());
+            self.naming.ask(module.id, source, subject, address);
+        }
+    }
+
+    fn load(
+        &mut self,
+        builder: &mut Builder,
+        task: Task,
+        mapping: &Mapping,
+        mapped_at: Nanos,
+    ) -> Rc<LoadedModule> {
+        let text = mapping.path.to_string_lossy();
+        let (kind, path) = match text.strip_suffix(" (deleted)") {
+            _ if text == VDSO => (ModuleKind::Vdso, VDSO.into()),
+            _ if !text.starts_with('/') || text.starts_with("//anon") => {
+                (ModuleKind::Anonymous, ANONYMOUS.into())
+            }
+            Some("/dev/zero") => (ModuleKind::Anonymous, ANONYMOUS.into()),
+            Some(path) => (ModuleKind::File, path.into()),
+            None => (ModuleKind::File, mapping.path.clone()),
+        };
+        let key = (mapping.identity.clone(), path);
+        if let Some(known) = self.loaded.get(&key)
+            && !known.table.as_ref().is_some_and(|table| table.image().was_overwritten())
+        {
+            return Rc::clone(known);
+        }
+        let image = match kind {
+            ModuleKind::File => open_mapped_file(task, mapping, &key.1, mapped_at).map(Some),
+            ModuleKind::Vdso => Ok(own_vdso(mapping.size)),
+            _ => Ok(None),
+        };
+        let build_id = match (&image, &mapping.identity) {
+            (Ok(Some(image)), _) => hex::encode(image.build_id()),
+            (_, FileIdentity::BuildId(build_id)) => hex::encode(build_id),
+            _ => String::new(),
+        };
+        let path = key.1.to_string_lossy().into_owned();
+        let trouble = image
+            .as_ref()
+            .err()
+            .map(|why| format!("{path} {why}, so its code has no names and its stacks are cut."));
+        let module = Rc::new(LoadedModule {
+            id: builder.module(Module { kind, path, build_id }),
+            path: key.1.clone(),
+            table: image.ok().flatten().map(|image| UnwindTable::new(Arc::new(image))),
+            trouble: Cell::new(trouble),
+        });
+        self.loaded.insert(key, Rc::clone(&module));
+        module
+    }
+}
+
+/// The error completes a sentence that starts with the file's name.
+fn open_mapped_file(
+    task: Task,
+    mapping: &Mapping,
+    path: &Path,
+    mapped_at: Nanos,
+) -> Result<Image, String> {
+    let (start, end) = (mapping.start.0, mapping.start.0.saturating_add(mapping.size));
+    // While the process lives, `/proc` leads to files that are deleted or outside our view.
+    let other_ways = [
+        task.proc_path("root").join(path.strip_prefix("/").unwrap_or(path)),
+        task.proc_path("exe"),
+        format!("/proc/{}/map_files/{start:x}-{end:x}", task.tid.0).into(),
+    ];
+    let is_the_one = |image: &Image| match (&mapping.identity, image.metadata()) {
+        (FileIdentity::BuildId(build_id), _) => image.build_id() == build_id,
+        (FileIdentity::Inode(inode), Some(file)) => {
+            let age =
+                file.modified().ok().and_then(|time| SystemTime::now().duration_since(time).ok());
+            file.ino() == *inode && age.is_none_or(|age| Nanos::from(age) >= sys::now() - mapped_at)
+        }
+        (FileIdentity::Inode(_), None) => false,
+    };
+    let trouble = match Image::open(path) {
+        Ok(image) if is_the_one(&image) => return Ok(image),
+        Ok(_) => "was replaced while it ran".to_owned(),
+        Err(error) => format!("could not be read ({error})"),
+    };
+    other_ways.iter().find_map(|path| Image::open(path).ok().filter(is_the_one)).ok_or(trouble)
+}
+
+/// The kernel gives every process of one architecture the same vDSO, so dwell's own will do.
+fn own_vdso(size: u64) -> Option<Image> {
+    let process = procfs::process::Process::myself().ok()?;
+    let start = *process.auxv().ok()?.get(&libc::AT_SYSINFO_EHDR)?;
+    Image::from_bytes(sys::memory::read_vec(
+        Tid(process.pid as u32),
+        start,
+        usize::try_from(size).ok()?.min(1 << 20),
+    ))
+    .ok()
+}

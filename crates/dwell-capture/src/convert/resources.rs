@@ -1,0 +1,91 @@
+//! Gives ids to the things that threads wait for.
+
+use dwell_format::{
+    Builder, Endpoint, Nanos, ProcessId, Resource, ResourceId, ResourceKind, ResourceName,
+};
+use rustc_hash::FxHashSet;
+
+use super::modules::Modules;
+use super::tasks::LiveProcess;
+use crate::observation::Object;
+
+const MAX_LISTED_DESCRIPTORS: usize = 8;
+
+#[derive(Default)]
+pub(super) struct Resources {
+    endpoints: FxHashSet<(ResourceId, ProcessId)>,
+    with_far_address: FxHashSet<ResourceId>,
+}
+
+impl Resources {
+    pub(super) fn intern(
+        &self,
+        builder: &mut Builder,
+        modules: &mut Modules,
+        process: &LiveProcess,
+        object: &Object,
+    ) -> ResourceId {
+        let (resource, is_new) = id_of(builder, process.id, object);
+        if is_new
+            && let Object::Futex(address) = object
+            && let Some((module, address)) = process.space.locate_data(*address)
+        {
+            modules.name_variable(module, resource, address);
+        }
+        resource
+    }
+
+    pub(super) fn add_peer(
+        &mut self,
+        builder: &mut Builder,
+        waiting: ProcessId,
+        object: &Object,
+        peer: ProcessId,
+        time: Nanos,
+    ) {
+        let (resource, _) = id_of(builder, waiting, object);
+        if self.endpoints.insert((resource, peer)) {
+            builder.definitions.endpoints.push(Endpoint { resource, process: peer, time });
+        }
+    }
+
+    pub(super) fn add_far_address(
+        &mut self,
+        builder: &mut Builder,
+        process: ProcessId,
+        object: &Object,
+        address: &str,
+    ) {
+        let (resource, _) = id_of(builder, process, object);
+        if self.with_far_address.insert(resource) {
+            let symbol = builder.string(address);
+            builder.definitions.resource_names.push(ResourceName { resource, symbol, offset: 0 });
+        }
+    }
+}
+
+fn id_of(builder: &mut Builder, process: ProcessId, object: &Object) -> (ResourceId, bool) {
+    let own = |kind| Resource { kind, process: Some(process), ..Resource::default() };
+    let resource = match object {
+        Object::Futex(address) => Resource { address: Some(*address), ..own(ResourceKind::Futex) },
+        Object::AddressSpaceLock => own(ResourceKind::AddressSpaceLock),
+        Object::Named(kind, name) => {
+            Resource { kind: *kind, name: Some(builder.string(name)), ..Resource::default() }
+        }
+        Object::Epoll(_, number) => Resource {
+            name: Some(builder.string(&format!("epoll fd {number}"))),
+            ..own(ResourceKind::DescriptorSet)
+        },
+        Object::Descriptors(_, numbers) => {
+            let name = match numbers.len() {
+                count if count > MAX_LISTED_DESCRIPTORS => format!("{count} fds"),
+                _ => format!(
+                    "fds {}",
+                    numbers.iter().map(u32::to_string).collect::<Vec<_>>().join(",")
+                ),
+            };
+            Resource { name: Some(builder.string(&name)), ..own(ResourceKind::DescriptorSet) }
+        }
+    };
+    builder.resource(resource)
+}

@@ -1,0 +1,129 @@
+//! Unwinds a thread's stack, and interns it with the kernel's on top.
+
+use std::sync::Arc;
+
+use dwell_binary::StackCopy;
+use dwell_binary::arch::{PROGRAM_COUNTER, STACK_POINTER};
+use dwell_format::{Builder, Ending, FileAddress, FrameId, Nanos, RuntimeAddress, StackId, Tid};
+
+use super::live_memory::LiveMemory;
+use super::modules::Modules;
+use super::tasks::LiveProcess;
+use crate::observation::{Task, UserStack};
+use crate::sys;
+use crate::watch::stack_bases::StackBases;
+
+const MAX_AGE_FOR_LIVE_MEMORY: Nanos = Nanos::from_millis(100);
+const UNKNOWN: &str = "[unknown]";
+/// Stands for the user stack while `execve` replaces it.
+const EXEC: &str = "[exec]";
+
+/// Innermost first.
+#[derive(Clone, Copy)]
+pub(super) enum KernelFrames<'a> {
+    Addresses(&'a [u64]),
+    Names(&'a [String]),
+}
+
+pub(super) struct Stacks {
+    bases: Arc<StackBases>,
+    addresses: Vec<RuntimeAddress>,
+    /// Outermost first.
+    frames: Vec<FrameId>,
+}
+
+impl Stacks {
+    pub(super) fn new(bases: Arc<StackBases>) -> Self {
+        Self { bases, addresses: Vec::new(), frames: Vec::new() }
+    }
+
+    pub(super) fn forget(&self, thread: Tid) {
+        self.bases.forget(thread);
+    }
+
+    #[allow(clippy::too_many_arguments)]
+    pub(super) fn intern(
+        &mut self,
+        builder: &mut Builder,
+        modules: &mut Modules,
+        process: &mut LiveProcess,
+        task: Task,
+        taken_at: Nanos,
+        user: &UserStack,
+        kernel: KernelFrames<'_>,
+    ) -> StackId {
+        if process.space.is_unknown() {
+            process.space = modules.read_address_space(builder, task);
+        }
+        self.frames.clear();
+        // Threads that the kernel starts for a process, such as io_uring's, have no user side.
+        let position =
+            user.registers.get(PROGRAM_COUNTER).filter(|&address| address != 0).map(RuntimeAddress);
+        process.is_executing &=
+            position.is_none_or(|address| process.space.locate(address).is_none());
+        let mut ending = Ending::Entry;
+        if process.is_executing {
+            self.frames.push(builder.named_frame(None, EXEC));
+        } else if position.is_some() {
+            ending = self.unwind(process, task, taken_at, user);
+            for &address in self.addresses.iter().rev() {
+                self.frames.push(match process.space.locate(address) {
+                    Some((module, address)) => modules.frame(builder, module, address),
+                    None => builder.named_frame(None, UNKNOWN),
+                });
+            }
+        }
+        match kernel {
+            KernelFrames::Addresses(addresses) => {
+                for (depth, address) in addresses.iter().enumerate().rev() {
+                    let inside_call = FileAddress(address.wrapping_sub((depth > 0).into()));
+                    self.frames.push(modules.kernel_frame(builder, inside_call));
+                }
+            }
+            KernelFrames::Names(names) => {
+                for name in names.iter().rev() {
+                    let kernel = modules.kernel(builder);
+                    self.frames.push(builder.named_frame(Some(kernel), name));
+                }
+            }
+        }
+        builder.stack(self.frames.iter().copied(), ending).unwrap_or_else(|| {
+            let frame = builder.named_frame(None, UNKNOWN);
+            builder.push_frame(None, frame, Ending::BadFrame)
+        })
+    }
+
+    fn unwind(
+        &mut self,
+        process: &LiveProcess,
+        task: Task,
+        taken_at: Nanos,
+        user: &UserStack,
+    ) -> Ending {
+        if user.is_32_bit {
+            self.addresses.clear();
+            self.addresses.extend(user.registers.get(PROGRAM_COUNTER).map(RuntimeAddress));
+            return Ending::NoUnwindInfo;
+        }
+        let start = user.registers.get(STACK_POINTER).unwrap_or(0);
+        let is_recent = sys::now() - taken_at < MAX_AGE_FOR_LIVE_MEMORY;
+        let newer = LiveMemory::new(
+            StackCopy { start, bytes: &user.later_copy },
+            is_recent.then_some(task.tid),
+        );
+        let copy = StackCopy { start, bytes: &user.copy };
+        let unwound =
+            dwell_binary::unwind(&process.space, user.registers, copy, &newer, &mut self.addresses);
+        if !unwound.ending.is_cut() {
+            self.bases.learn(task.tid, unwound.stack_reached);
+        } else if self
+            .bases
+            .depth(task.tid, start)
+            .is_some_and(|depth| unwound.stack_reached >= start.saturating_add(depth as u64))
+        {
+            // The stack goes on past what was taken for its base.
+            self.bases.forget(task.tid);
+        }
+        unwound.ending
+    }
+}

@@ -1,0 +1,98 @@
+//! Pairs the entries and exits of system calls.
+
+use dwell_format::{Builder, Nanos, Pid, StringId, Syscall, ThreadId, Tid};
+use rustc_hash::FxHashMap;
+use syscalls::Sysno;
+
+use crate::observation::Task;
+
+const LARGEST_ERRNO: i64 = 4095;
+const EVENTFD_WRITE_SIZE: u32 = 8;
+
+#[derive(Default)]
+pub(super) struct Syscalls {
+    in_progress: FxHashMap<Tid, Syscall>,
+    names: FxHashMap<u32, StringId>,
+    is_eventfd: FxHashMap<(Pid, u32), bool>,
+}
+
+impl Syscalls {
+    pub(super) fn enter(
+        &mut self,
+        builder: &mut Builder,
+        task: Task,
+        thread: ThreadId,
+        time: Nanos,
+        number: u32,
+        arguments: [u32; 3],
+    ) {
+        let known = Sysno::new(number as usize);
+        let is_signal = match (known, arguments) {
+            (Some(Sysno::futex), [_, operation, _]) => {
+                matches!(
+                    operation as i32 & libc::FUTEX_CMD_MASK,
+                    libc::FUTEX_WAKE | libc::FUTEX_WAKE_BITSET | libc::FUTEX_WAKE_OP
+                )
+            }
+            (Some(Sysno::write), [descriptor, _, EVENTFD_WRITE_SIZE]) => {
+                *self.is_eventfd.entry((task.pid, descriptor)).or_insert_with(|| {
+                    std::fs::read_link(task.proc_path(&format!("fd/{descriptor}")))
+                        .is_ok_and(|target| target.as_os_str() == "anon_inode:[eventfd]")
+                })
+            }
+            (Some(Sysno::close), [descriptor, ..]) => {
+                self.is_eventfd.remove(&(task.pid, descriptor));
+                false
+            }
+            _ => false,
+        };
+        let name =
+            || known.map_or_else(|| format!("syscall {number}"), |call| call.name().to_owned());
+        let call = *self.names.entry(number).or_insert_with(|| builder.string(&name()));
+        self.abandon(builder, task.tid);
+        self.in_progress.insert(
+            task.tid,
+            Syscall {
+                time,
+                thread,
+                call,
+                duration: None,
+                error: None,
+                woke: is_signal.then_some(false),
+            },
+        );
+    }
+
+    pub(super) fn note_wakeup(&mut self, waker: Tid) {
+        if let Some(Syscall { woke: Some(woke), .. }) = self.in_progress.get_mut(&waker) {
+            *woke = true;
+        }
+    }
+
+    /// A new thread returns from a call that it never entered; that is not counted.
+    pub(super) fn leave(&mut self, builder: &mut Builder, thread: Tid, time: Nanos, result: i64) {
+        if let Some(call) = self.in_progress.remove(&thread) {
+            let error =
+                (-LARGEST_ERRNO..0).contains(&result).then_some(result.unsigned_abs() as u32);
+            builder.events.syscalls.push(Syscall {
+                duration: Some(time - call.time),
+                error,
+                ..call
+            });
+        }
+    }
+
+    /// Counts a call that will not return, such as `exit`.
+    pub(super) fn abandon(&mut self, builder: &mut Builder, thread: Tid) {
+        builder.events.syscalls.extend(self.in_progress.remove(&thread));
+    }
+
+    pub(super) fn abandon_all(&mut self, builder: &mut Builder) {
+        builder.events.syscalls.extend(self.in_progress.drain().map(|(_, call)| call));
+    }
+
+    /// After a loss, the next exit may belong to another call.
+    pub(super) fn forget_calls_in_progress(&mut self) {
+        self.in_progress.clear();
+    }
+}

@@ -1,0 +1,277 @@
+//! The live processes and threads, under the kernel's numbers, which it reuses.
+
+use std::fs::File;
+use std::io::Read;
+
+use dwell_format::{
+    Builder, Nanos, Pid, Process, ProcessId, Program, State, Switch, Thread, ThreadId, ThreadName,
+    Tid,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Root;
+use super::address_space::AddressSpace;
+use super::thread::LiveThread;
+use crate::observation::Task;
+
+const MAX_COMMAND_LINE_BYTES: u64 = 2048;
+const UNKNOWN_NAME: &str = "[unknown]";
+
+pub(super) struct LiveProcess {
+    pub(super) id: ProcessId,
+    pub(super) space: AddressSpace,
+    /// Inside `execve`, the saved user registers still belong to the old program.
+    pub(super) is_executing: bool,
+    pub(super) peak_rss_bytes: u64,
+    name: String,
+    threads: FxHashSet<Tid>,
+}
+
+/// What is kept of a thread for the reports that trail its exit.
+pub(super) struct Departed {
+    pub(super) id: ThreadId,
+    pub(super) running_before_start: Nanos,
+    process: ProcessId,
+    exit: Nanos,
+    is_hidden: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Tasks {
+    threads: FxHashMap<Tid, LiveThread>,
+    processes: FxHashMap<Pid, LiveProcess>,
+    departed: FxHashMap<Tid, Departed>,
+}
+
+impl Tasks {
+    pub(super) fn new(builder: &mut Builder, root: &Root) -> Self {
+        let mut tasks = Self::default();
+        let task = Task::main_thread(root.pid);
+        let mut process = new_process(builder, root.pid, None, &root.name, Nanos::ZERO);
+        (process.space, process.is_executing) = (AddressSpace::default(), true);
+        tasks.processes.insert(root.pid, process);
+        tasks.thread(builder, task, Nanos::ZERO).before_start = root.scheduler_totals;
+        tasks
+    }
+
+    pub(super) fn thread(
+        &mut self,
+        builder: &mut Builder,
+        task: Task,
+        time: Nanos,
+    ) -> &mut LiveThread {
+        self.thread_and_process(builder, task, time).0
+    }
+
+    /// Makes up for a birth whose record was lost.
+    pub(super) fn thread_and_process(
+        &mut self,
+        builder: &mut Builder,
+        task: Task,
+        time: Nanos,
+    ) -> (&mut LiveThread, &mut LiveProcess) {
+        let process = self
+            .processes
+            .entry(task.pid)
+            .or_insert_with(|| new_process(builder, task.pid, None, UNKNOWN_NAME, time));
+        // A thread that executes takes over the number of the main thread, once all others are gone.
+        if task.is_main_thread()
+            && process.threads.len() == 1
+            && let Some(&old_tid) = process.threads.iter().find(|&&tid| tid != task.tid)
+            && let Some(thread) = self.threads.remove(&old_tid)
+        {
+            process.threads = FxHashSet::from_iter([task.tid]);
+            self.threads.insert(task.tid, thread);
+        }
+        let thread = self.threads.entry(task.tid).or_insert_with(|| {
+            let name = process.name.clone();
+            new_thread(builder, process, task.tid, None, &name, time)
+        });
+        (thread, process)
+    }
+
+    pub(super) fn live(&mut self, tid: Tid) -> Option<&mut LiveThread> {
+        self.threads.get_mut(&tid)
+    }
+
+    pub(super) fn live_id(&self, tid: Tid) -> Option<ThreadId> {
+        self.threads.get(&tid).map(|thread| thread.id)
+    }
+
+    pub(super) fn departed(&self, tid: Tid) -> Option<&Departed> {
+        self.departed.get(&tid)
+    }
+
+    /// The thread that has this number, or had it last.
+    pub(super) fn latest_id(&self, tid: Tid) -> Option<ThreadId> {
+        self.live_id(tid).or_else(|| Some(self.departed(tid)?.id))
+    }
+
+    pub(super) fn latest_process(&self, tid: Tid) -> Option<ProcessId> {
+        self.threads
+            .get(&tid)
+            .map(|thread| thread.process)
+            .or_else(|| Some(self.departed(tid)?.process))
+    }
+
+    pub(super) fn process(&mut self, pid: Pid) -> Option<&mut LiveProcess> {
+        self.processes.get_mut(&pid)
+    }
+
+    pub(super) fn program_name(&self, pid: Pid) -> String {
+        self.processes.get(&pid).map_or(UNKNOWN_NAME, |process| &process.name).to_owned()
+    }
+
+    pub(super) fn born(&mut self, builder: &mut Builder, task: Task, creator: Task, time: Nanos) {
+        let (creator, parent) = self.thread_and_process(builder, creator, time);
+        let (creator, name) = (creator.id, creator.name.clone());
+        if task.is_main_thread() {
+            let mut process = new_process(builder, task.pid, Some(parent.id), &parent.name, time);
+            process.space = parent.space.clone();
+            self.processes.insert(task.pid, process);
+        }
+        if let Some(process) = self.processes.get_mut(&task.pid) {
+            self.threads.insert(
+                task.tid,
+                new_thread(builder, process, task.tid, Some(creator), &name, time),
+            );
+        }
+    }
+
+    pub(super) fn exited(&mut self, builder: &mut Builder, task: Task, time: Nanos) {
+        let Some(thread) = self.threads.remove(&task.tid) else { return };
+        let (id, process, running_before_start) =
+            (thread.id, thread.process, thread.before_start.running);
+        self.departed.insert(
+            task.tid,
+            Departed { id, running_before_start, process, exit: time, is_hidden: false },
+        );
+        thread.exit(builder, time);
+        if let Some(process) = self.processes.get_mut(&task.pid) {
+            process.threads.remove(&task.tid);
+            if process.threads.is_empty() {
+                self.processes.remove(&task.pid);
+            }
+        }
+    }
+
+    pub(super) fn renamed(&mut self, builder: &mut Builder, task: Task, name: &str, time: Nanos) {
+        let thread = self.thread(builder, task, time);
+        set_name(builder, thread, name, time);
+    }
+
+    pub(super) fn executed(&mut self, builder: &mut Builder, task: Task, name: &str, time: Nanos) {
+        let (thread, process) = self.thread_and_process(builder, task, time);
+        (process.space, process.is_executing) = (AddressSpace::default(), true);
+        process.name = name.to_owned();
+        set_name(builder, thread, name, time);
+        let command_line = command_line(task, name).map(|text| builder.string(&text));
+        let program = Program {
+            process: process.id,
+            time,
+            name: builder.string(name),
+            executed: true,
+            command_line,
+        };
+        builder.definitions.programs.push(program);
+    }
+
+    /// Takes back a thread's exit, unless its number has passed to another thread.
+    pub(super) fn hide(&mut self, builder: &mut Builder, tid: Tid) -> bool {
+        let Some(departed) =
+            self.departed.get_mut(&tid).filter(|_| !self.threads.contains_key(&tid))
+        else {
+            return false;
+        };
+        departed.is_hidden = true;
+        builder.events.switches.push(Switch {
+            time: departed.exit,
+            thread: departed.id,
+            state: State::Unknown,
+            cpu: 0,
+        });
+        true
+    }
+
+    pub(super) fn end_hidden(&mut self, builder: &mut Builder, tid: Tid, time: Nanos) {
+        if let Some(departed) = self.departed.get(&tid).filter(|departed| departed.is_hidden) {
+            builder.events.switches.push(Switch {
+                time,
+                thread: departed.id,
+                state: State::Exited,
+                cpu: 0,
+            });
+        }
+    }
+
+    /// After lost records, any process may have mapped or executed something else.
+    pub(super) fn distrust_mappings(&mut self) {
+        self.processes.values_mut().for_each(|process| process.space = AddressSpace::unknown());
+    }
+
+    pub(super) fn close_accounts(&self, builder: &mut Builder, end: Nanos) {
+        self.threads.values().for_each(|thread| thread.close_account(builder, end));
+    }
+}
+
+fn new_process(
+    builder: &mut Builder,
+    pid: Pid,
+    parent: Option<ProcessId>,
+    name: &str,
+    time: Nanos,
+) -> LiveProcess {
+    let id = builder.process(Process { pid, parent });
+    let program = Program {
+        process: id,
+        time,
+        name: builder.string(name),
+        executed: false,
+        command_line: None,
+    };
+    builder.definitions.programs.push(program);
+    let (space, threads) = (AddressSpace::unknown(), FxHashSet::default());
+    LiveProcess {
+        id,
+        space,
+        is_executing: false,
+        peak_rss_bytes: 0,
+        name: name.to_owned(),
+        threads,
+    }
+}
+
+fn new_thread(
+    builder: &mut Builder,
+    process: &mut LiveProcess,
+    tid: Tid,
+    creator: Option<ThreadId>,
+    name: &str,
+    start: Nanos,
+) -> LiveThread {
+    process.threads.insert(tid);
+    let id = builder.thread(Thread { process: process.id, tid, start, creator });
+    let mut thread = LiveThread::new(builder, id, process.id, start);
+    set_name(builder, &mut thread, name, start);
+    thread
+}
+
+fn set_name(builder: &mut Builder, thread: &mut LiveThread, name: &str, time: Nanos) {
+    thread.name = name.to_owned();
+    let row = ThreadName { thread: thread.id, time, name: builder.string(name) };
+    builder.definitions.thread_names.push(row);
+}
+
+/// Only while the process still runs the program of this name.
+fn command_line(task: Task, name: &str) -> Option<String> {
+    let mut bytes = Vec::new();
+    File::open(task.proc_path("cmdline"))
+        .ok()?
+        .take(MAX_COMMAND_LINE_BYTES)
+        .read_to_end(&mut bytes)
+        .ok()?;
+    let current_name = std::fs::read(task.proc_path("comm")).ok()?;
+    let is_current = String::from_utf8_lossy(&current_name).strip_suffix('\n') == Some(name);
+    (is_current && !bytes.is_empty())
+        .then(|| shell_words::join(String::from_utf8_lossy(&bytes).split_terminator('\0')))
+}

@@ -1,0 +1,118 @@
+//! One live thread's state, and its totals beside the scheduler's.
+
+use std::sync::LazyLock;
+
+use dwell_format::{Account, Builder, Delay, Nanos, ProcessId, State, Switch, ThreadId};
+use rustix::time::ClockId;
+
+use crate::observation::SchedulerTotals;
+use crate::sys;
+
+static KERNEL_TICK: LazyLock<Nanos> =
+    LazyLock::new(|| sys::nanos_of(rustix::time::clock_getres(ClockId::MonotonicCoarse)));
+
+pub(super) struct LiveThread {
+    pub(super) id: ThreadId,
+    pub(super) process: ProcessId,
+    pub(super) name: String,
+    /// What the scheduler had counted before the recording began.
+    pub(super) before_start: SchedulerTotals,
+    state: State,
+    since: Nanos,
+    cpu: u32,
+    account: Account,
+    /// The waits for a CPU that switch records or `Delay` rows have explained.
+    explained_delay: Nanos,
+    delay_explained_until: Nanos,
+    has_woken_since: bool,
+}
+
+impl LiveThread {
+    /// A thread is born waiting for a CPU.
+    pub(super) fn new(
+        builder: &mut Builder,
+        id: ThreadId,
+        process: ProcessId,
+        time: Nanos,
+    ) -> Self {
+        builder.events.switches.push(Switch { time, thread: id, state: State::Runnable, cpu: 0 });
+        Self {
+            id,
+            process,
+            name: String::new(),
+            before_start: SchedulerTotals::default(),
+            state: State::Runnable,
+            since: time,
+            cpu: 0,
+            account: Account { thread: id, ..Account::default() },
+            explained_delay: Nanos::ZERO,
+            delay_explained_until: time,
+            has_woken_since: false,
+        }
+    }
+
+    pub(super) fn asleep_since(&self) -> Option<Nanos> {
+        (self.state == State::Blocked).then_some(self.since)
+    }
+
+    pub(super) fn switch(&mut self, builder: &mut Builder, time: Nanos, state: State, cpu: u32) {
+        let time = time.max(self.since);
+        // Only a running thread can leave a CPU. If it has never arrived, it was on one from the start.
+        if state != State::Running && self.account.arrivals == 0 {
+            self.switch(builder, self.since, State::Running, cpu);
+        }
+        match self.state {
+            State::Running => self.account.running += time - self.since,
+            State::Runnable => self.explained_delay += time - self.since,
+            _ => self.has_woken_since = true,
+        }
+        self.account.arrivals += u64::from(state == State::Running);
+        (self.state, self.since, self.cpu) = (state, time, cpu);
+        builder.events.switches.push(Switch { time, thread: self.id, state, cpu });
+    }
+
+    /// Takes in the scheduler's totals, which were read between `began` and `now`.
+    pub(super) fn check_against_scheduler(
+        &mut self,
+        builder: &mut Builder,
+        began: Nanos,
+        now: Nanos,
+        totals: SchedulerTotals,
+    ) {
+        if self.since > began {
+            return;
+        }
+        let on_cpu = if self.state == State::Running { now - self.since } else { Nanos::ZERO };
+        self.account = Account {
+            checked_running: self.account.running + on_cpu,
+            checked_arrivals: self.account.arrivals,
+            scheduler_running: Some(totals.running - self.before_start.running),
+            scheduler_lag: on_cpu.min(*KERNEL_TICK),
+            ..self.account
+        };
+        // While the thread waits for a CPU, the scheduler may have counted part of that wait.
+        if self.state != State::Runnable {
+            let waited =
+                totals.waiting_for_cpu - self.before_start.waiting_for_cpu - self.explained_delay;
+            self.explained_delay += waited;
+            let since = std::mem::replace(&mut self.delay_explained_until, now);
+            if std::mem::take(&mut self.has_woken_since) {
+                builder.events.delays.push(Delay { time: now, thread: self.id, since, waited });
+            }
+        }
+    }
+
+    pub(super) fn exit(mut self, builder: &mut Builder, time: Nanos) {
+        self.switch(builder, time, State::Exited, self.cpu);
+        builder.definitions.accounts.push(Account { exit: Some(self.since), ..self.account });
+    }
+
+    /// For a thread that outlives the recording.
+    pub(super) fn close_account(&self, builder: &mut Builder, end: Nanos) {
+        let on_cpu = if self.state == State::Running { end - self.since } else { Nanos::ZERO };
+        builder
+            .definitions
+            .accounts
+            .push(Account { running: self.account.running + on_cpu, ..self.account });
+    }
+}

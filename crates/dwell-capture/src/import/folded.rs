@@ -1,0 +1,131 @@
+//! Folded stacks: lines of `outermost;...;innermost WEIGHT`. They have no times and no threads.
+
+use std::io::{self, Write};
+
+use dwell_format::{Builder, Ending, Nanos, Notice, Sample, Setup, Source, Writer};
+
+pub const MAX_FILE_BYTES: u64 = 2 << 30;
+/// Weights are kept as whole numbers of the smallest decimal place that the file uses, down to this one.
+const MAX_DECIMALS: usize = 6;
+const ROWS_PER_CHUNK: usize = 1 << 17;
+const QUOTED_CHARACTERS: usize = 40;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FoldedError {
+    #[error("it holds no stacks")]
+    Empty,
+    #[error("it is a binary file, and only folded stacks can be imported")]
+    Binary,
+    #[error("line {line} is not of the form `outer;inner WEIGHT`: {problem}")]
+    BadLine { line: usize, problem: String },
+    #[error("cannot write the recording: {0}")]
+    Output(#[from] io::Error),
+}
+
+struct Line<'a> {
+    number: usize,
+    stack: &'a str,
+    whole: &'a str,
+    /// Without trailing zeros.
+    decimals: &'a str,
+}
+
+pub fn import<W: Write>(bytes: &[u8], file_name: &str, out: W) -> Result<W, FoldedError> {
+    let (text, _, had_bad_bytes) = encoding_rs::UTF_8.decode(bytes);
+    if text.contains('\0') {
+        return Err(FoldedError::Binary);
+    }
+    let finest = lines(&text)
+        .try_fold(None, |finest, line| line.map(|line| finest.max(Some(line.decimals.len()))))?;
+    let finest = finest.ok_or(FoldedError::Empty)?;
+    let decimals = finest.min(MAX_DECIMALS);
+
+    let mut builder = Builder::default();
+    builder.definitions.setup.push(Setup {
+        source: Source::Folded,
+        command: file_name.to_owned(),
+        dwell_version: env!("CARGO_PKG_VERSION").into(),
+        weight_decimals: decimals as u32,
+        ..Setup::default()
+    });
+    let notices = [
+        (
+            had_bad_bytes,
+            "Some bytes of the file were not valid text, and show as \u{fffd}.".to_owned(),
+        ),
+        (finest > decimals, format!("Weights were rounded to {MAX_DECIMALS} decimal places.")),
+    ];
+    builder.definitions.notices.extend(
+        notices.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| Notice { text }),
+    );
+
+    let mut writer = Writer::new(out)?;
+    let mut total: u64 = 0;
+    for line in lines(&text) {
+        let line = line?;
+        let too_large = || FoldedError::BadLine {
+            line: line.number,
+            problem: "the weights add up to more than 63 bits hold".into(),
+        };
+        let weight = line.weight(decimals).ok_or_else(too_large)?;
+        total = total
+            .checked_add(weight)
+            .filter(|&total| total <= i64::MAX as u64)
+            .ok_or_else(too_large)?;
+        let names = line.stack.split(';').filter(|name| !name.is_empty());
+        let stack = builder
+            .named_stack(names, Ending::Unstated)
+            .ok_or_else(|| bad_line(line.number, "there is no stack", line.stack))?;
+        builder.events.samples.push(Sample { stack, weight: Some(weight), ..Sample::default() });
+        if builder.events.row_count() + builder.definitions.row_count() >= ROWS_PER_CHUNK {
+            writer.flush(&mut builder, Nanos::ZERO)?;
+        }
+    }
+    writer.flush(&mut builder, Nanos::ZERO)?;
+    Ok(writer.finish()?)
+}
+
+fn bad_line(line: usize, problem: &str, text: &str) -> FoldedError {
+    let quoted: String = text.chars().take(QUOTED_CHARACTERS).collect();
+    FoldedError::BadLine { line, problem: format!("{problem} in {quoted:?}") }
+}
+
+fn lines(text: &str) -> impl Iterator<Item = Result<Line<'_>, FoldedError>> {
+    let numbered = text
+        .lines()
+        .zip(1..)
+        .flat_map(|(line, number)| line.split('\r').map(move |line| (line.trim(), number)));
+    numbered.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(|(line, number)| {
+        let (stack, weight) = line
+            .rsplit_once(char::is_whitespace)
+            .ok_or_else(|| bad_line(number, "there is no weight", line))?;
+        let (whole, decimals) = weight.split_once('.').unwrap_or((weight, ""));
+        let digits = || whole.bytes().chain(decimals.bytes());
+        if digits().next().is_none() || !digits().all(|byte| byte.is_ascii_digit()) {
+            return Err(bad_line(
+                number,
+                "a weight is digits with at most one decimal point, unlike the last word",
+                weight,
+            ));
+        }
+        Ok(Line {
+            number,
+            stack: stack.trim_end(),
+            whole,
+            decimals: decimals.trim_end_matches('0'),
+        })
+    })
+}
+
+impl Line<'_> {
+    fn weight(&self, decimals: usize) -> Option<u64> {
+        let fraction = self.decimals.bytes().chain(std::iter::repeat(b'0')).take(decimals);
+        let mut digits = self.whole.bytes().chain(fraction);
+        let cut = digits.try_fold(0_u64, |number, digit| {
+            number.checked_mul(10)?.checked_add((digit - b'0').into())
+        })?;
+        cut.checked_add(
+            self.decimals.as_bytes().get(decimals).is_some_and(|&digit| digit >= b'5').into(),
+        )
+    }
+}

@@ -1,0 +1,3 @@
+//! Makes recordings of what other tools saved.
+
+pub mod folded;

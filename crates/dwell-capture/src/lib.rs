@@ -1,0 +1,20 @@
+//! Turns what the kernel reports of a running program, or what another tool saved, into dwell's events.
+//!
+//! A live recording flows through four stages: `perf` drains the kernel's rings, `watch` adds what only
+//! `/proc` can tell, `convert` unwinds and interns, and `dwell-format` writes.
+//!
+//! This crate is internal to dwell: its API may change in any release.
+
+mod arch;
+mod convert;
+pub mod import;
+pub mod machine;
+mod observation;
+mod perf;
+mod session;
+#[allow(unsafe_code)]
+mod sys;
+mod watch;
+
+pub use session::{Finished, Listener, Options, Purpose, RecordError, record};
+pub use sys::launch::Status;

@@ -1,0 +1,107 @@
+//! Asks the machine what it allows, by trying. Nothing here changes a setting.
+
+use std::path::Path;
+use std::{fs, io};
+
+use dwell_format::{Access, Pid};
+use perf_event_open_sys::bindings::PERF_COUNT_HW_CPU_CYCLES;
+use rustix::process::Resource;
+use rustix::thread::CapabilitySet;
+
+use crate::perf::attributes::{self, Source};
+use crate::perf::pmu;
+use crate::perf::streams::open_event;
+use crate::perf::tracefs::Tracefs;
+
+/// What `dwell doctor` reports.
+pub struct Machine {
+    pub kernel: String,
+    /// The error is the kernel's refusal of any perf event.
+    pub access: io::Result<Access>,
+    pub paranoia: Option<i64>,
+    pub under_seccomp: bool,
+    pub hardware_counters: io::Result<()>,
+    pub wakeup_tracepoint: io::Result<()>,
+    pub kernel_symbols: bool,
+    pub ptrace_scope: Option<i64>,
+    pub scheduler_totals: bool,
+    pub max_sample_rate: Option<i64>,
+    /// `None` is no limit.
+    pub lockable_bytes: Option<u64>,
+    pub system_debug_info: bool,
+}
+
+impl Machine {
+    pub fn probe() -> Self {
+        let cpus = pmu::online_cpus().unwrap_or_default();
+        let cycles = pmu::core_kinds(&cpus)
+            .iter()
+            .try_for_each(|core| try_event(core.source(PERF_COUNT_HW_CPU_CYCLES), false));
+        let free_allowance =
+            setting("perf_event_mlock_kb").unwrap_or(0).unsigned_abs() * 1024 * cpus.len() as u64;
+        let limit = rustix::process::getrlimit(Resource::Memlock)
+            .current
+            .filter(|_| !has_any(CapabilitySet::IPC_LOCK));
+        Self {
+            kernel: kernel_release(),
+            access: best_access(),
+            paranoia: paranoia(),
+            under_seccomp: under_seccomp(),
+            hardware_counters: cycles,
+            wakeup_tracepoint: Tracefs::open()
+                .and_then(|tracefs| try_event(Source::tracepoint(tracefs.waking()?.id), true)),
+            kernel_symbols: sees_kernel_addresses(),
+            ptrace_scope: setting("yama/ptrace_scope"),
+            scheduler_totals: Path::new("/proc/self/schedstat").exists(),
+            max_sample_rate: max_sample_rate(),
+            lockable_bytes: limit.map(|limit| limit.saturating_add(free_allowance)),
+            system_debug_info: Path::new("/usr/lib/debug/.build-id").is_dir(),
+        }
+    }
+}
+
+pub(crate) fn best_access() -> io::Result<Access> {
+    if has_any(CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN)
+        && try_event(Source::CLOCK, true).is_ok()
+    {
+        return Ok(Access::Full);
+    }
+    try_event(Source::CLOCK, false).map(|()| Access::User)
+}
+
+pub(crate) fn kernel_release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
+pub(crate) fn max_sample_rate() -> Option<i64> {
+    setting("perf_event_max_sample_rate")
+}
+
+pub(crate) fn paranoia() -> Option<i64> {
+    setting("perf_event_paranoid")
+}
+
+pub(crate) fn under_seccomp() -> bool {
+    procfs::process::Process::myself()
+        .and_then(|process| process.status())
+        .is_ok_and(|status| status.seccomp > Some(0))
+}
+
+fn setting(name: &str) -> Option<i64> {
+    fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
+fn has_any(capabilities: CapabilitySet) -> bool {
+    rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.intersects(capabilities))
+}
+
+fn try_event(source: Source, with_kernel: bool) -> io::Result<()> {
+    let mut attributes = attributes::counter(source, with_kernel);
+    attributes.set_disabled(1);
+    open_event(attributes, Pid(0), None).map(drop)
+}
+
+fn sees_kernel_addresses() -> bool {
+    fs::read_to_string("/proc/kallsyms")
+        .is_ok_and(|text| !dwell_binary::KernelSymbols::parse(&text).is_empty())
+}

@@ -1,0 +1,212 @@
+//! What the kernel and `/proc` report, still in their own terms: thread numbers, raw stacks, boot time.
+
+use std::path::PathBuf;
+
+use dwell_binary::Registers;
+use dwell_format::{Cause, Counter, LossKind, Nanos, Pid, ResourceKind, RuntimeAddress, Tid};
+use syscalls::Sysno;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Task {
+    pub(crate) pid: Pid,
+    pub(crate) tid: Tid,
+}
+
+impl Task {
+    pub(crate) fn main_thread(pid: Pid) -> Self {
+        Self { pid, tid: Tid(pid.0) }
+    }
+
+    pub(crate) fn is_main_thread(self) -> bool {
+        self.pid.0 == self.tid.0
+    }
+
+    pub(crate) fn proc_path(self, entry: &str) -> PathBuf {
+        format!("/proc/{}/task/{}/{entry}", self.pid.0, self.tid.0).into()
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Observation {
+    pub(crate) time: Nanos,
+    pub(crate) task: Task,
+    pub(crate) fact: Fact,
+}
+
+#[derive(Debug)]
+pub(crate) enum Fact {
+    SwitchedIn {
+        cpu: u32,
+    },
+    SwitchedOut {
+        cpu: u32,
+        preempted: bool,
+    },
+    Born {
+        creator: Task,
+    },
+    Exited,
+    Renamed {
+        name: Box<str>,
+        by_exec: bool,
+    },
+    Mapped(Box<Mapping>),
+    Sampled(Box<StackSample>),
+    Ticked,
+    Waking {
+        woken: Tid,
+        by_interrupt: bool,
+    },
+    WakerSampled {
+        woken: Tid,
+        sample: Box<StackSample>,
+    },
+    EnteredSyscall {
+        number: u32,
+        arguments: [u32; 3],
+    },
+    LeftSyscall {
+        result: i64,
+    },
+    Counted(Box<(Counter, CounterValue)>),
+    Lost {
+        kind: LossKind,
+        since: Nanos,
+        count: u64,
+    },
+    Throttled,
+
+    Asleep(Box<Sleep>),
+    /// `/proc` refused to show what the thread waits in.
+    Unreadable,
+    LockOwned {
+        futex: RuntimeAddress,
+        owner: Tid,
+    },
+    SchedulerRead {
+        began: Nanos,
+        totals: SchedulerTotals,
+    },
+    TornDown {
+        last_seen: Nanos,
+        running: Nanos,
+        is_final: bool,
+    },
+    /// The thread's events ended and the thread did not.
+    Hidden,
+    HiddenUntilNow,
+    PeakMemory {
+        rss_bytes: u64,
+    },
+    /// The task's process holds the far end of a channel that another task waited on.
+    PeerOf(Box<(Task, Object)>),
+    ConnectedTo(Box<(Object, String)>),
+}
+
+impl Fact {
+    /// Roughly the memory that it takes.
+    pub(crate) fn size(&self) -> usize {
+        size_of::<Observation>()
+            + match self {
+                Self::Sampled(sample) | Self::WakerSampled { sample, .. } => sample.user.size(),
+                Self::Asleep(sleep) => sleep.user.size(),
+                _ => 0,
+            }
+    }
+}
+
+/// An executable mapping.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Mapping {
+    pub(crate) start: RuntimeAddress,
+    pub(crate) size: u64,
+    pub(crate) file_offset: u64,
+    pub(crate) identity: FileIdentity,
+    pub(crate) path: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum FileIdentity {
+    BuildId(Vec<u8>),
+    /// The device is left out: on overlayfs and btrfs it is not the one that `stat` gives.
+    Inode(u64),
+}
+
+/// What there is to unwind a thread's user stack from.
+#[derive(Debug, Default)]
+pub(crate) struct UserStack {
+    pub(crate) registers: Registers,
+    /// The bytes from the stack pointer upwards.
+    pub(crate) copy: Vec<u8>,
+    /// The same again, read just afterwards, where `copy` stops short of the stack's base.
+    pub(crate) later_copy: Vec<u8>,
+    pub(crate) is_32_bit: bool,
+}
+
+impl UserStack {
+    fn size(&self) -> usize {
+        size_of::<Self>() + self.copy.len() + self.later_copy.len()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct StackSample {
+    pub(crate) user: UserStack,
+    /// Innermost first.
+    pub(crate) kernel: Vec<u64>,
+    /// What the first argument of the system call in progress names, if it is a descriptor.
+    pub(crate) descriptor: Option<Object>,
+}
+
+/// A look at a sleeping thread. It holds only if the thread did not run since `began`.
+#[derive(Debug, Default)]
+pub(crate) struct Sleep {
+    pub(crate) began: Nanos,
+    pub(crate) user: UserStack,
+    /// Innermost first.
+    pub(crate) kernel: Vec<String>,
+    pub(crate) call: Option<Sysno>,
+    pub(crate) reason: Reason,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Reason {
+    pub(crate) cause: Cause,
+    pub(crate) object: Option<Object>,
+    pub(crate) target: Option<Tid>,
+    pub(crate) timeout: Option<Timeout>,
+    pub(crate) parked_for: Option<RuntimeAddress>,
+    /// Where a lock of this kind would store its owner's thread id.
+    pub(crate) owner_field: Option<RuntimeAddress>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Timeout {
+    After(Nanos),
+    At(Nanos),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Object {
+    Futex(RuntimeAddress),
+    AddressSpaceLock,
+    /// Known by a name that means the same in every process.
+    Named(ResourceKind, String),
+    /// Descriptors of one process, any of which ends the wait.
+    Descriptors(Pid, Vec<u32>),
+    Epoll(Pid, u32),
+}
+
+/// A thread's `schedstat`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct SchedulerTotals {
+    pub(crate) running: Nanos,
+    pub(crate) waiting_for_cpu: Nanos,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct CounterValue {
+    pub(crate) value: u64,
+    pub(crate) enabled: Nanos,
+    pub(crate) counting: Nanos,
+}

@@ -1,0 +1,125 @@
+//! The description of each event that dwell opens. `record` parses exactly these layouts.
+
+use perf_event_open_sys::bindings::*;
+
+use crate::arch;
+
+const IDENTIFIED: u64 = (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME) as u64;
+/// The kernel adapts the period to this rate, starting from every wake-up.
+const WAKER_STACKS_PER_SECOND: u64 = 100;
+
+/// An event's type and configuration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Source {
+    pub(crate) kind: u32,
+    pub(crate) config: u64,
+}
+
+impl Source {
+    pub(crate) const CLOCK: Self = Self::software(PERF_COUNT_SW_CPU_CLOCK);
+
+    pub(crate) const fn software(config: u32) -> Self {
+        Self { kind: PERF_TYPE_SOFTWARE, config: config as u64 }
+    }
+
+    pub(crate) const fn tracepoint(id: u64) -> Self {
+        Self { kind: PERF_TYPE_TRACEPOINT, config: id }
+    }
+}
+
+fn inherited(source: Source, with_kernel: bool) -> perf_event_attr {
+    let mut attributes =
+        perf_event_attr { type_: source.kind, config: source.config, ..Default::default() };
+    attributes.set_inherit(1);
+    attributes.set_exclude_kernel((!with_kernel).into());
+    attributes.set_exclude_hv(1);
+    // Counting in a guest needs privileges on some processors, and this is what perf does by default.
+    attributes.set_exclude_guest(1);
+    attributes.set_use_clockid(1);
+    attributes.clockid = libc::CLOCK_MONOTONIC;
+    attributes.read_format = PERF_FORMAT_LOST.into();
+    attributes
+}
+
+/// Switches, births, exits, names and executable mappings.
+pub(crate) fn scheduling() -> perf_event_attr {
+    let mut attributes = inherited(Source::software(PERF_COUNT_SW_DUMMY), false);
+    attributes.sample_type = (PERF_SAMPLE_TID | PERF_SAMPLE_TIME).into();
+    attributes.set_sample_id_all(1);
+    attributes.set_context_switch(1);
+    attributes.set_task(1);
+    attributes.set_comm(1);
+    attributes.set_comm_exec(1);
+    attributes.set_mmap(1);
+    attributes.set_mmap2(1);
+    attributes.set_build_id(1);
+    attributes
+}
+
+/// A record of the thread and the time once every `period`.
+pub(crate) fn ticks(source: Source, period: u64, with_kernel: bool) -> perf_event_attr {
+    let mut attributes = inherited(source, with_kernel);
+    attributes.sample_type = IDENTIFIED;
+    attributes.__bindgen_anon_1.sample_period = period;
+    attributes
+}
+
+/// Adds the kernel's stack, the user registers and a copy of the user stack.
+pub(crate) fn with_stacks(mut attributes: perf_event_attr, copy_size: u32) -> perf_event_attr {
+    attributes.sample_type |=
+        u64::from(PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
+    attributes.set_exclude_callchain_user(1);
+    attributes.set_exclude_callchain_kernel(attributes.exclude_kernel());
+    attributes.sample_regs_user = arch::SAMPLED_REGISTER_MASK;
+    attributes.sample_stack_user = copy_size;
+    attributes
+}
+
+pub(crate) fn every_hit(tracepoint: u64) -> perf_event_attr {
+    let mut attributes = ticks(Source::tracepoint(tracepoint), 1, true);
+    attributes.sample_type |= u64::from(PERF_SAMPLE_RAW);
+    attributes
+}
+
+pub(crate) fn some_hits(tracepoint: u64) -> perf_event_attr {
+    let mut attributes = every_hit(tracepoint);
+    attributes.set_freq(1);
+    attributes.__bindgen_anon_1.sample_freq = WAKER_STACKS_PER_SECOND;
+    attributes
+}
+
+/// A counter that writes each thread's final value as the thread exits.
+pub(crate) fn counter(source: Source, with_kernel: bool) -> perf_event_attr {
+    let mut attributes = inherited(source, with_kernel);
+    attributes.set_inherit_stat(1);
+    attributes.read_format =
+        (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING).into();
+    attributes
+}
+
+/// Lends its ring to an inherited counter on all CPUs, which may not map one itself.
+pub(crate) fn ring_owner() -> perf_event_attr {
+    let mut attributes = inherited(Source::software(PERF_COUNT_SW_DUMMY), false);
+    attributes.set_inherit(0);
+    attributes
+}
+
+/// Wakes a `poll` on the ring each time this many bytes have been written.
+pub(crate) fn waking_after(mut attributes: perf_event_attr, bytes: usize) -> perf_event_attr {
+    attributes.set_watermark(1);
+    attributes.__bindgen_anon_2.wakeup_watermark = bytes as u32;
+    attributes
+}
+
+/// The same event without what older kernels refuse, newest feature first: loss counts need Linux 6.0,
+/// and build ids 5.12.
+pub(crate) fn for_older_kernel(mut attributes: perf_event_attr) -> Option<perf_event_attr> {
+    if attributes.read_format & u64::from(PERF_FORMAT_LOST) != 0 {
+        attributes.read_format &= !u64::from(PERF_FORMAT_LOST);
+    } else if attributes.build_id() != 0 {
+        attributes.set_build_id(0);
+    } else {
+        return None;
+    }
+    Some(attributes)
+}

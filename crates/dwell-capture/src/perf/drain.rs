@@ -1,0 +1,151 @@
+//! Empties the rings, and merges them into one sequence in time order.
+//!
+//! A record is handed on once a pass over all rings has begun after its time. By then everything that
+//! caused it has been written, so no thread's records can overtake each other.
+
+use std::sync::Arc;
+
+use dwell_format::{Counter, Nanos};
+
+use super::record::{self, Record, Role};
+use super::streams::Stream;
+use crate::observation::{CounterValue, Fact, Observation, Task};
+use crate::sys;
+use crate::watch::stack_bases::StackBases;
+
+/// Past this the rings are left to overflow, which the kernel counts.
+const MAX_PENDING_BYTES: usize = 64 << 20;
+
+struct Source {
+    stream: Stream,
+    last_time: Nanos,
+    /// Dropped records whose stretch of time ends with the next record.
+    unplaced_losses: u64,
+    reported_losses: u64,
+}
+
+pub(crate) struct Drain {
+    sources: Vec<Source>,
+    bases: Arc<StackBases>,
+    pending: Vec<Observation>,
+    pending_bytes: usize,
+}
+
+impl Drain {
+    pub(crate) fn new(streams: Vec<Stream>, bases: Arc<StackBases>) -> Self {
+        let last_time = sys::now();
+        let source = |stream| Source { stream, last_time, unplaced_losses: 0, reported_losses: 0 };
+        Self {
+            sources: streams.into_iter().map(source).collect(),
+            bases,
+            pending: Vec::new(),
+            pending_bytes: 0,
+        }
+    }
+
+    /// Adds an observation from elsewhere to the sequence.
+    pub(crate) fn insert(&mut self, observations: impl IntoIterator<Item = Observation>) {
+        self.pending.extend(observations);
+    }
+
+    /// Makes room in the rings while the thread that takes the sequence is held up.
+    pub(crate) fn relieve(&mut self) {
+        if self.pending_bytes < MAX_PENDING_BYTES {
+            self.pull();
+        }
+    }
+
+    /// Appends all that happened before the returned time.
+    pub(crate) fn take(&mut self, out: &mut Vec<Observation>) -> Nanos {
+        let complete_until = sys::now();
+        self.pull();
+        self.pending.sort_by_key(|observation| observation.time);
+        let ready = self.pending.partition_point(|observation| observation.time < complete_until);
+        out.extend(self.pending.drain(..ready));
+        self.pending_bytes = 0;
+        complete_until
+    }
+
+    /// Stops the events, and adds what only they can tell: the last losses and the counters' totals.
+    pub(crate) fn stop(&mut self) {
+        for event in self.sources.iter().flat_map(|source| &source.stream.events) {
+            let _ = event.disable();
+        }
+        self.pull();
+        let time = sys::now();
+        for source in &mut self.sources {
+            let mut readings = source.stream.events.iter().filter_map(|event| event.read().ok());
+            let fact = if let Some(counter) = source.counter() {
+                let Some(&[value, enabled, counting]) = readings.next_back().as_deref() else {
+                    continue;
+                };
+                Fact::Counted(Box::new((
+                    counter,
+                    CounterValue { value, enabled: Nanos(enabled), counting: Nanos(counting) },
+                )))
+            } else {
+                // The kernel reports a loss with the next record, and none may have come.
+                let total: u64 = readings.filter_map(|reading| reading.get(1).copied()).sum();
+                match total.saturating_sub(source.reported_losses) + source.unplaced_losses {
+                    0 => continue,
+                    count => {
+                        Fact::Lost { kind: source.stream.loses, since: source.last_time, count }
+                    }
+                }
+            };
+            self.pending.push(Observation { time, task: Task::default(), fact });
+        }
+    }
+
+    fn pull(&mut self) {
+        let Self { sources, bases, pending, pending_bytes } = self;
+        for source in sources {
+            let counter = source.counter();
+            let Source { stream, last_time, unplaced_losses, reported_losses } = source;
+            let untimed = |task, fact| Observation { time: sys::now(), task, fact };
+            stream.ring.drain(|bytes| {
+                match record::parse(bytes, &stream.roles, stream.cpu, bases) {
+                    Some(Record::Timed(observation)) => {
+                        let since = std::mem::replace(last_time, observation.time);
+                        if *unplaced_losses > 0 {
+                            let fact = Fact::Lost {
+                                kind: stream.loses,
+                                since,
+                                count: std::mem::take(unplaced_losses),
+                            };
+                            pending.push(Observation {
+                                time: observation.time,
+                                task: Task::default(),
+                                fact,
+                            });
+                        }
+                        *pending_bytes += observation.fact.size();
+                        pending.push(observation);
+                    }
+                    Some(Record::Lost(count)) => {
+                        *unplaced_losses += count;
+                        *reported_losses += count;
+                    }
+                    Some(Record::Throttled) => {
+                        pending.push(untimed(Task::default(), Fact::Throttled))
+                    }
+                    Some(Record::Counted(task, value)) => {
+                        pending.extend(counter.map(|counter| {
+                            untimed(task, Fact::Counted(Box::new((counter, value))))
+                        }));
+                    }
+                    None => {}
+                }
+            });
+        }
+    }
+}
+
+impl Source {
+    fn counter(&self) -> Option<Counter> {
+        match self.stream.roles.last()? {
+            (_, Role::Counter(counter)) => Some(*counter),
+            _ => None,
+        }
+    }
+}

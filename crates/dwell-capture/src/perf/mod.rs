@@ -1,0 +1,9 @@
+//! The kernel's perf events: which to open, and how to read what they write.
+
+pub(crate) mod attributes;
+pub(crate) mod counters;
+pub(crate) mod drain;
+pub(crate) mod pmu;
+mod record;
+pub(crate) mod streams;
+pub(crate) mod tracefs;

@@ -1,0 +1,302 @@
+//! Parses one record from a ring. A record that is shorter than its layout gives nothing.
+
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+
+use dwell_binary::arch::STACK_POINTER;
+use dwell_format::{Counter, Nanos, Pid, RuntimeAddress, Tid};
+use perf_event_open_sys::bindings::*;
+
+use super::tracefs::{SyscallLayout, WakingLayout};
+use crate::arch;
+use crate::observation::{
+    CounterValue, Fact, FileIdentity, Mapping, Observation, StackSample, Task,
+};
+use crate::watch::stack_bases::StackBases;
+
+/// The bits of a tracepoint's `common_flags` for a hard and a soft interrupt.
+const IN_INTERRUPT: u8 = 0x08 | 0x10;
+/// Call chain entries from here up mark a context, and are no addresses.
+const FIRST_CONTEXT_MARKER: u64 = -4095_i64 as u64;
+
+/// What an event's records mean.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Role {
+    Scheduling,
+    CpuStacks,
+    Ticks,
+    Wakings(WakingLayout),
+    WakerStacks(WakingLayout),
+    SyscallEntries(SyscallLayout),
+    SyscallExits(SyscallLayout),
+    Counter(Counter),
+}
+
+pub(crate) enum Record {
+    Timed(Observation),
+    Lost(u64),
+    Throttled,
+    Counted(Task, CounterValue),
+}
+
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    fn bytes(&mut self, count: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..count)
+    }
+
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.bytes(N)?.try_into().ok()
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        self.array().map(u32::from_ne_bytes)
+    }
+
+    fn u64(&mut self) -> Option<u64> {
+        self.array().map(u64::from_ne_bytes)
+    }
+
+    fn task(&mut self) -> Option<Task> {
+        Some(Task { pid: Pid(self.u32()?), tid: Tid(self.u32()?) })
+    }
+
+    fn text(&self) -> Option<&'a [u8]> {
+        CStr::from_bytes_until_nul(self.0).ok().map(CStr::to_bytes)
+    }
+
+    fn at(&self, offset: usize) -> Option<Self> {
+        self.0.get(offset..).map(Self)
+    }
+
+    /// A tracepoint's own fields.
+    fn raw(&mut self) -> Option<Self> {
+        let size = self.u32()?;
+        self.bytes(size as usize).map(Self)
+    }
+}
+
+/// `roles` has the id of each event that writes to the ring, and `cpu` is the ring's.
+pub(crate) fn parse(
+    record: &[u8],
+    roles: &[(u64, Role)],
+    cpu: u32,
+    bases: &StackBases,
+) -> Option<Record> {
+    let mut fields = Fields(record);
+    let kind = fields.u32()?;
+    let misc = u32::from(u16::from_ne_bytes(fields.array()?));
+    fields.bytes(2)?;
+    match kind {
+        PERF_RECORD_SAMPLE => sample(fields, roles, bases).map(Record::Timed),
+        PERF_RECORD_LOST => fields.at(8)?.u64().map(Record::Lost),
+        PERF_RECORD_THROTTLE => Some(Record::Throttled),
+        PERF_RECORD_READ => {
+            let task = fields.task()?;
+            let value = CounterValue {
+                value: fields.u64()?,
+                enabled: Nanos(fields.u64()?),
+                counting: Nanos(fields.u64()?),
+            };
+            Some(Record::Counted(task, value))
+        }
+        _ => scheduling(kind, misc, fields, cpu).map(Record::Timed),
+    }
+}
+
+fn scheduling(kind: u32, misc: u32, mut fields: Fields<'_>, cpu: u32) -> Option<Observation> {
+    let mut trailer = fields.at(fields.0.len().checked_sub(16)?)?;
+    let (mut task, time) = (trailer.task()?, Nanos(trailer.u64()?));
+    let fact = match kind {
+        PERF_RECORD_SWITCH if misc & PERF_RECORD_MISC_SWITCH_OUT == 0 => Fact::SwitchedIn { cpu },
+        PERF_RECORD_SWITCH => {
+            Fact::SwitchedOut { cpu, preempted: misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 }
+        }
+        PERF_RECORD_FORK => {
+            let [pid, _, tid] = [fields.u32()?, fields.u32()?, fields.u32()?];
+            Fact::Born {
+                creator: std::mem::replace(&mut task, Task { pid: Pid(pid), tid: Tid(tid) }),
+            }
+        }
+        PERF_RECORD_EXIT => Fact::Exited,
+        PERF_RECORD_COMM => {
+            // One thread can rename another.
+            task = fields.task()?;
+            let name = String::from_utf8_lossy(fields.text()?).into();
+            Fact::Renamed { name, by_exec: misc & PERF_RECORD_MISC_COMM_EXEC != 0 }
+        }
+        PERF_RECORD_MMAP2 => Fact::Mapped(Box::new(mapping(misc, fields)?)),
+        _ => return None,
+    };
+    Some(Observation { time, task, fact })
+}
+
+fn mapping(misc: u32, mut fields: Fields<'_>) -> Option<Mapping> {
+    fields.task()?;
+    let (start, size, file_offset) = (RuntimeAddress(fields.u64()?), fields.u64()?, fields.u64()?);
+    let file = Fields(fields.bytes(24)?);
+    let identity = if misc & PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
+        FileIdentity::BuildId(file.at(4)?.bytes(usize::from(*file.0.first()?))?.to_vec())
+    } else {
+        FileIdentity::Inode(file.at(8)?.u64()?)
+    };
+    let path = OsStr::from_bytes(fields.at(8)?.text()?).into();
+    Some(Mapping { start, size, file_offset, identity, path })
+}
+
+fn sample(
+    mut fields: Fields<'_>,
+    roles: &[(u64, Role)],
+    bases: &StackBases,
+) -> Option<Observation> {
+    let id = fields.u64()?;
+    let (task, time) = (fields.task()?, Nanos(fields.u64()?));
+    let fact = match roles.iter().find(|(known, _)| *known == id)?.1 {
+        Role::Ticks => Fact::Ticked,
+        Role::CpuStacks => {
+            let kernel = call_chain(&mut fields)?;
+            Fact::Sampled(stack_sample(kernel, fields, task.tid, bases)?)
+        }
+        Role::Wakings(layout) => {
+            let (woken, by_interrupt) = waking(&fields.raw()?, layout)?;
+            Fact::Waking { woken, by_interrupt }
+        }
+        Role::WakerStacks(layout) => {
+            let kernel = call_chain(&mut fields)?;
+            // An interrupt's stack is that of a bystander.
+            let (woken, _) =
+                waking(&fields.raw()?, layout).filter(|&(_, by_interrupt)| !by_interrupt)?;
+            Fact::WakerSampled { woken, sample: stack_sample(kernel, fields, task.tid, bases)? }
+        }
+        Role::SyscallEntries(layout) => {
+            let raw = fields.raw()?;
+            let mut arguments = raw.at(layout.arguments)?;
+            let arguments = [arguments.u64()?, arguments.u64()?, arguments.u64()?]
+                .map(|argument| argument as u32);
+            Fact::EnteredSyscall { number: raw.at(layout.number)?.u64()? as u32, arguments }
+        }
+        Role::SyscallExits(layout) => {
+            Fact::LeftSyscall { result: fields.raw()?.at(layout.result)?.u64()? as i64 }
+        }
+        Role::Scheduling | Role::Counter(_) => return None,
+    };
+    Some(Observation { time, task, fact })
+}
+
+fn waking(raw: &Fields<'_>, layout: WakingLayout) -> Option<(Tid, bool)> {
+    Some((Tid(raw.at(layout.woken)?.u32()?), raw.0.get(layout.flags)? & IN_INTERRUPT != 0))
+}
+
+fn call_chain(fields: &mut Fields<'_>) -> Option<Vec<u64>> {
+    let size = usize::try_from(fields.u64()?).ok()?.checked_mul(8)?;
+    let entries = fields.bytes(size)?.as_chunks().0.iter().copied().map(u64::from_ne_bytes);
+    Some(entries.filter(|&entry| entry < FIRST_CONTEXT_MARKER).collect())
+}
+
+fn stack_sample(
+    kernel: Vec<u64>,
+    mut fields: Fields<'_>,
+    thread: Tid,
+    bases: &StackBases,
+) -> Option<Box<StackSample>> {
+    let mut sample = Box::new(StackSample { kernel, ..StackSample::default() });
+    let abi = fields.u64()?;
+    if abi == u64::from(PERF_SAMPLE_REGS_ABI_NONE) {
+        return Some(sample);
+    }
+    sample.user.is_32_bit = abi == u64::from(PERF_SAMPLE_REGS_ABI_32);
+    for register in arch::SAMPLED_REGISTERS {
+        sample.user.registers.set(register, fields.u64()?);
+    }
+    let room = usize::try_from(fields.u64()?).ok()?;
+    if room > 0 {
+        let bytes = fields.bytes(room)?;
+        let filled = usize::try_from(fields.u64()?).ok()?;
+        // The kernel copies on past the stack's base into whatever is mapped there.
+        let depth = bases.depth(thread, sample.user.registers.get(STACK_POINTER)?);
+        sample.user.copy = bytes.get(..filled.min(depth.unwrap_or(filled)))?.to_vec();
+    }
+    Some(sample)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn record(kind: u32, misc: u32, words: &[u64]) -> Vec<u8> {
+        let header = u64::from(kind) | u64::from(misc) << 32 | (8 + 8 * words.len() as u64) << 48;
+        [header].iter().chain(words).flat_map(|word| word.to_ne_bytes()).collect()
+    }
+
+    fn pair(low: u32, high: u32) -> u64 {
+        u64::from(low) | u64::from(high) << 32
+    }
+
+    fn observe(record: &[u8], role: Role) -> Option<Observation> {
+        match parse(record, &[(1, role)], 3, &StackBases::default())? {
+            Record::Timed(observation) => Some(observation),
+            _ => None,
+        }
+    }
+
+    fn cpu_sample() -> Vec<u8> {
+        let head = [1, pair(10, 11), 500, 2, -128_i64 as u64, 0xffff_8000_0000_1234, 2];
+        record(
+            PERF_RECORD_SAMPLE,
+            0,
+            &[head.as_slice(), &[0x7000; 17], &[16, 0xaa, 0xbb, 8]].concat(),
+        )
+    }
+
+    #[test]
+    fn a_birth_is_about_the_child_though_the_parent_writes_it() {
+        let bytes =
+            record(PERF_RECORD_FORK, 0, &[pair(20, 10), pair(20, 11), 499, pair(10, 11), 500]);
+        let born = observe(&bytes, Role::Scheduling).unwrap();
+        assert_eq!(born.task, Task::main_thread(Pid(20)));
+        assert!(matches!(born.fact, Fact::Born { creator: Task { pid: Pid(10), tid: Tid(11) } }));
+    }
+
+    #[test]
+    fn a_sample_keeps_only_the_filled_part_of_its_stack() {
+        let Fact::Sampled(sample) = observe(&cpu_sample(), Role::CpuStacks).unwrap().fact else {
+            panic!()
+        };
+        assert_eq!(sample.kernel, [0xffff_8000_0000_1234]);
+        assert_eq!(sample.user.copy, 0xaa_u64.to_ne_bytes());
+    }
+
+    #[test]
+    fn a_wake_up_from_an_interrupt_is_marked() {
+        let layout = WakingLayout { id: 0, flags: 2, woken: 8 };
+        for (flags, expected) in [(0x01, false), (0x09, true), (0x11, true)] {
+            let bytes = record(
+                PERF_RECORD_SAMPLE,
+                0,
+                &[1, pair(10, 11), 500, pair(12, flags << 16), pair(11, 77)],
+            );
+            let fact = observe(&bytes, Role::Wakings(layout)).unwrap().fact;
+            assert!(
+                matches!(fact, Fact::Waking { woken: Tid(77), by_interrupt } if by_interrupt == expected)
+            );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_damaged_sample_never_yields_more_than_it_holds(word in 1..28_usize, value: u64, length in 0..240_usize) {
+            let mut bytes = cpu_sample();
+            prop_assert!(length >= bytes.len() || observe(&bytes[..length], Role::CpuStacks).is_none());
+            bytes[word * 8..][..8].copy_from_slice(&value.to_ne_bytes());
+            if let Some(Observation { fact: Fact::Sampled(sample), .. }) = observe(&bytes, Role::CpuStacks) {
+                prop_assert!(sample.user.copy.len() + sample.kernel.len() * 8 <= bytes.len());
+            }
+        }
+    }
+}

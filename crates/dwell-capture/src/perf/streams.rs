@@ -1,0 +1,158 @@
+//! Opens the events of a recording, and sizes their rings to what the kernel allows.
+//!
+//! Inherited events need a ring for each CPU. Each CPU gets separate rings for scheduling records and for
+//! stacks, so that a burst of large samples cannot cost the ledger a switch.
+
+use std::io;
+use std::sync::Arc;
+
+use dwell_format::{LossKind, Nanos, Pid};
+use perf_event_open_sys::bindings::perf_event_attr;
+
+use super::attributes::{self, Source};
+use super::record::Role;
+use super::tracefs::{SyscallLayout, WakingLayout};
+use crate::sys::event::Event;
+use crate::sys::ring::Ring;
+
+const LARGEST_STACK_RING: usize = 8 << 20;
+const SMALLEST_STACK_RING: usize = 32 << 10;
+/// On a machine with many CPUs, each gets less.
+const ALL_STACK_RINGS: usize = 128 << 20;
+/// A record's size must fit 16 bits, with the registers and the kernel's stack.
+const LARGEST_STACK_COPY: usize = 62 << 10;
+const SMALLEST_STACK_COPY: usize = 4 << 10;
+/// A sample takes the room of a full copy, so a smaller ring gets smaller copies.
+const SAMPLES_PER_RING: usize = 128;
+
+/// One ring, and the events that write to it. The first of them owns it.
+pub(crate) struct Stream {
+    pub(super) ring: Ring,
+    pub(super) events: Vec<Arc<Event>>,
+    pub(super) roles: Vec<(u64, Role)>,
+    pub(super) cpu: u32,
+    pub(super) loses: LossKind,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StreamError {
+    #[error(transparent)]
+    Open(#[from] io::Error),
+    #[error(
+        "even the smallest buffers exceed the locked-memory allowance ({0}); raise it with `ulimit -l 8192`"
+    )]
+    NoLockedMemory(io::Error),
+}
+
+#[derive(Clone)]
+pub(crate) struct Plan {
+    pub(crate) cpus: Vec<u32>,
+    pub(crate) with_kernel: bool,
+    /// No samples are taken without it.
+    pub(crate) period: Option<Nanos>,
+    /// For each of `cpus`, a counter and its period, to trigger samples in place of the clock.
+    pub(crate) triggers: Option<Vec<(Source, u64)>>,
+    pub(crate) waking: Option<WakingLayout>,
+    pub(crate) syscalls: Option<SyscallLayout>,
+}
+
+impl Plan {
+    pub(crate) fn open(&self, process: Pid) -> Result<Vec<Stream>, StreamError> {
+        let share = (ALL_STACK_RINGS / self.cpus.len().max(1)).next_power_of_two();
+        let mut size = share.clamp(SMALLEST_STACK_RING, LARGEST_STACK_RING);
+        loop {
+            match self.open_sized(process, size) {
+                Err(StreamError::NoLockedMemory(_)) if size > SMALLEST_STACK_RING => size /= 2,
+                result => return result,
+            }
+        }
+    }
+
+    fn open_sized(&self, process: Pid, stack_ring: usize) -> Result<Vec<Stream>, StreamError> {
+        let copy_size =
+            (stack_ring / SAMPLES_PER_RING).clamp(SMALLEST_STACK_COPY, LARGEST_STACK_COPY) as u32;
+        let mut streams = Vec::new();
+        for (position, &cpu) in self.cpus.iter().enumerate() {
+            let mut scheduling = vec![(attributes::scheduling(), Role::Scheduling)];
+            let (mut stacks, mut syscalls) = (Vec::new(), Vec::new());
+            if let Some(period) = self.period {
+                let mut trigger = attributes::ticks(Source::CLOCK, period.0, self.with_kernel);
+                if let Some(&(source, period)) =
+                    self.triggers.as_ref().and_then(|triggers| triggers.get(position))
+                {
+                    let counter = attributes::ticks(source, period, self.with_kernel);
+                    scheduling.push((std::mem::replace(&mut trigger, counter), Role::Ticks));
+                }
+                stacks.push((attributes::with_stacks(trigger, copy_size), Role::CpuStacks));
+            }
+            if let Some(layout) = self.waking {
+                scheduling.push((attributes::every_hit(layout.id), Role::Wakings(layout)));
+                stacks.push((
+                    attributes::with_stacks(attributes::some_hits(layout.id), copy_size),
+                    Role::WakerStacks(layout),
+                ));
+            }
+            if let Some(layout) = self.syscalls {
+                syscalls
+                    .push((attributes::every_hit(layout.enter_id), Role::SyscallEntries(layout)));
+                syscalls.push((attributes::every_hit(layout.exit_id), Role::SyscallExits(layout)));
+            }
+            let small_ring =
+                (stack_ring / if self.with_kernel { 4 } else { 16 }).max(SMALLEST_STACK_RING);
+            for (events, size, loses) in [
+                (scheduling, small_ring, LossKind::Scheduling),
+                (stacks, stack_ring, LossKind::Samples),
+                (syscalls, stack_ring, LossKind::Syscalls),
+            ] {
+                streams.extend(Stream::open(&events, process, Some(cpu), size, loses)?);
+            }
+        }
+        Ok(streams)
+    }
+}
+
+impl Stream {
+    /// Nothing, if there are no events.
+    pub(super) fn open(
+        events: &[(perf_event_attr, Role)],
+        process: Pid,
+        cpu: Option<u32>,
+        size: usize,
+        loses: LossKind,
+    ) -> Result<Option<Self>, StreamError> {
+        let Some((&(first, role), others)) = events.split_first() else { return Ok(None) };
+        let size = size.max(rustix::param::page_size());
+        let owner = open_event(attributes::waking_after(first, size / 2), process, cpu)?;
+        let ring = Ring::map(&owner, size).map_err(StreamError::NoLockedMemory)?;
+        let roles = vec![(owner.id()?, role)];
+        let mut stream =
+            Self { ring, roles, events: vec![Arc::new(owner)], cpu: cpu.unwrap_or(0), loses };
+        for &(attributes, role) in others {
+            let event = open_event(attributes, process, cpu)?;
+            event.write_to_ring_of(&stream.events[0])?;
+            stream.roles.push((event.id()?, role));
+            stream.events.push(Arc::new(event));
+        }
+        Ok(Some(stream))
+    }
+
+    /// The event to poll for the ring being half full.
+    pub(crate) fn owner(&self) -> Option<Arc<Event>> {
+        self.events.first().cloned()
+    }
+}
+
+pub(crate) fn open_event(
+    attributes: perf_event_attr,
+    process: Pid,
+    cpu: Option<u32>,
+) -> io::Result<Event> {
+    Event::open(attributes, process, cpu).or_else(|error| {
+        match attributes::for_older_kernel(attributes) {
+            Some(older) if error.raw_os_error() == Some(libc::EINVAL) => {
+                open_event(older, process, cpu)
+            }
+            _ => Err(error),
+        }
+    })
+}

@@ -1,0 +1,90 @@
+//! The thread that converts batches of observations and writes the recording.
+
+use std::io::{self, Write};
+use std::sync::mpsc::Receiver;
+use std::sync::{Arc, OnceLock};
+
+use dwell_format::{Builder, Nanos, Outcome, Writer};
+
+use super::Listener;
+use crate::convert::{Converter, Root};
+use crate::sys;
+use crate::watch::Batch;
+use crate::watch::stack_bases::StackBases;
+
+/// What a killed recorder loses at most, batching aside.
+const FLUSH_INTERVAL: Nanos = Nanos::from_millis(400);
+const MAX_ROWS_PER_CHUNK: usize = 1 << 17;
+const NAMING_INTERVAL: Nanos = Nanos::from_millis(60);
+
+pub(super) struct Archive<W> {
+    writer: Writer<W>,
+    builder: Builder,
+}
+
+impl<W: Write> Archive<W> {
+    /// Writes at once, so that a file that cannot be written is found out before the command runs.
+    pub(super) fn create(out: W, mut builder: Builder) -> io::Result<Self> {
+        let mut writer = Writer::new(out)?;
+        writer.flush(&mut builder, Nanos::ZERO)?;
+        Ok(Self { writer, builder })
+    }
+
+    /// Returning early, on a full disk, closes `inbox` and so stops the watcher too.
+    pub(super) fn run(
+        self,
+        inbox: Receiver<Batch>,
+        root: &OnceLock<Root>,
+        bases: Arc<StackBases>,
+        outcome: &OnceLock<Outcome>,
+        listener: &impl Listener,
+        is_interrupted: impl Fn() -> bool,
+    ) -> io::Result<W> {
+        sys::priority::make_patient();
+        let Self { mut writer, builder } = self;
+        let mut batches = inbox.into_iter().peekable();
+        batches.peek().ok_or_else(|| io::Error::other("the recorder failed to start"))?;
+        let root = root.wait();
+        let mut converter = Converter::new(builder, root, bases);
+        let (mut flushed_until, mut named_until) = (root.start, Nanos::ZERO);
+        for Batch { observations, until } in batches {
+            observations.into_iter().for_each(|observation| converter.convert(observation));
+            if until - named_until >= NAMING_INTERVAL {
+                named_until = until;
+                converter.exchange_names();
+            }
+            if until - flushed_until >= FLUSH_INTERVAL
+                || converter.builder.events.row_count() >= MAX_ROWS_PER_CHUNK
+            {
+                flushed_until = until;
+                writer.flush(&mut converter.builder, until - root.start)?;
+            }
+        }
+        converter.exchange_names();
+        let outcome = outcome.wait();
+        converter.close_accounts(outcome.end);
+        converter.builder.definitions.outcome.push(outcome.clone());
+        let mut flushed_at = Nanos::ZERO;
+        loop {
+            if sys::now() - flushed_at >= FLUSH_INTERVAL {
+                flushed_at = sys::now();
+                writer.flush(&mut converter.builder, outcome.end)?;
+            }
+            let (done, total) = converter.await_names();
+            if done == total {
+                break;
+            }
+            // Until the program has exited, signals are the program's.
+            if outcome.exit_code.or(outcome.signal).is_some() && is_interrupted() {
+                converter.notice(format!(
+                    "Interrupted with {} of {total} addresses still unnamed.",
+                    total - done
+                ));
+                break;
+            }
+            listener.naming(done, total);
+        }
+        writer.flush(&mut converter.builder, outcome.end)?;
+        writer.finish()
+    }
+}

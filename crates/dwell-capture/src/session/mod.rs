@@ -1,0 +1,237 @@
+//! One recording, from starting the command to closing the file.
+//!
+//! The calling thread waits for the program and passes signals on. The watcher drains the rings, and
+//! the archiver converts and writes. Neither can hold the program up: when they fall behind, the kernel
+//! drops records and counts them.
+
+mod archive;
+mod prepare;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
+use std::thread::{Builder as ThreadBuilder, JoinHandle};
+use std::time::Duration;
+
+use dwell_format::{Access, Nanos, Outcome, Pid};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Resource, Rlimit};
+
+use crate::convert::Root;
+use crate::observation::Task;
+use crate::perf::drain::Drain;
+use crate::sys;
+use crate::sys::event::Event;
+use crate::sys::launch::{Child, Status};
+use crate::sys::signals::Signals;
+use crate::watch::stack_bases::StackBases;
+use crate::watch::{Shared, Watcher, proc_files};
+use archive::Archive;
+
+const PROFILE_TICK: Nanos = Nanos::from_millis(1);
+const COUNT_TICK: Nanos = Nanos::from_millis(5);
+const BATCHES_IN_FLIGHT: usize = 32;
+/// The longest name that the kernel keeps for a thread.
+const NAME_BYTES: usize = 15;
+
+pub struct Options {
+    pub command: Vec<OsString>,
+    pub purpose: Purpose,
+    /// The highest access level to use.
+    pub access: Access,
+    /// Stop recording after this long. The command runs on.
+    pub duration: Option<Duration>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Profile {
+        frequency: u32,
+        use_cycles: bool,
+        exact_syscalls: bool,
+    },
+    /// Counters and the ledger, without any stacks.
+    Count,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecordError {
+    #[error("{0}")]
+    Exec(io::Error),
+    #[error(
+        "the kernel refuses perf events ({source}){hint}; `dwell doctor` shows how to allow them"
+    )]
+    Refused { source: io::Error, hint: String },
+    #[error("{0}")]
+    Unsupported(String),
+    #[error("cannot write the recording: {0}")]
+    Output(io::Error),
+    #[error("cannot set up the recording: {0}")]
+    Setup(#[from] io::Error),
+}
+
+pub trait Listener: Sync {
+    /// The command has been executed, so the recording is going to be made.
+    fn started(&self) {}
+    /// The program is done, and names are still being looked up.
+    fn naming(&self, _done: usize, _total: usize) {}
+}
+
+pub struct Finished<W> {
+    pub status: Status,
+    /// An error means that the recording is cut short. The program ran to its end regardless.
+    pub output: io::Result<W>,
+    /// Closing a tracepoint takes the kernel a while, which overlaps with whatever the caller does next.
+    _closing: Option<JoinHandle<()>>,
+}
+
+/// Runs the command and records it. Must be called while dwell has only one thread.
+pub fn record<W: Write + Send>(
+    options: &Options,
+    out: W,
+    listener: &impl Listener,
+) -> Result<Finished<W>, RecordError> {
+    let signals = Signals::take_over()?;
+    let mut child = Child::fork(&options.command, &signals)?;
+    let pid = Pid(child.pid().as_raw_pid() as u32);
+    // The child has its own copy of the limits by now.
+    let hard_limit = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let _ = rustix::process::setrlimit(
+        Resource::Nofile,
+        Rlimit { current: hard_limit, maximum: hard_limit },
+    );
+
+    let prepared = prepare::prepare(options, pid)?;
+    let archive = Archive::create(out, prepared.builder).map_err(RecordError::Output)?;
+    let rings: Vec<Arc<Event>> =
+        prepared.streams.iter().filter_map(|stream| stream.owner()).collect();
+    let bases = Arc::new(StackBases::default());
+    let shared = Shared {
+        drain: Mutex::new(Drain::new(prepared.streams, Arc::clone(&bases))),
+        stop: AtomicBool::new(false),
+    };
+    let with_stacks = matches!(options.purpose, Purpose::Profile { .. });
+    let watcher = Watcher::new(&shared, Arc::clone(&bases), prepared.access, with_stacks)?;
+    let (root, outcome) = (OnceLock::new(), OnceLock::new());
+
+    let (status, output) = std::thread::scope(|scope| {
+        let (batches, inbox) = mpsc::sync_channel(BATCHES_IN_FLIGHT);
+        let is_interrupted = || signals.next().is_some();
+        let (root, outcome) = (&root, &outcome);
+        let archiver =
+            ThreadBuilder::new().name("archiver".into()).spawn_scoped(scope, move || {
+                archive.run(inbox, root, bases, outcome, listener, is_interrupted)
+            })?;
+        let tick = if with_stacks { PROFILE_TICK } else { COUNT_TICK };
+        let watcher = ThreadBuilder::new()
+            .name("watcher".into())
+            .spawn_scoped(scope, move || watcher.run(tick, &batches))?;
+
+        let scheduler_totals =
+            proc_files::scheduler_totals(Task::main_thread(pid)).unwrap_or_default();
+        let root = root.get_or_init(|| Root {
+            pid,
+            name: program_name(options),
+            start: sys::now(),
+            scheduler_totals,
+        });
+        let started = child.release();
+        if started.is_ok() {
+            listener.started();
+            let deadline = options.duration.map(|duration| root.start + duration.into());
+            await_exit(&child, &signals, deadline, &rings, &shared);
+        }
+        let (end, has_exited) = (sys::now() - root.start, child.has_exited());
+        shared.stop.store(true, Ordering::Release);
+        watcher.thread().unpark();
+        let _ = watcher.join();
+
+        let outlived = Outcome { end, ..Outcome::default() };
+        if !has_exited {
+            outcome.get_or_init(|| outlived.clone());
+            await_exit(&child, &signals, None, &[], &shared);
+        }
+        let reaped = child.reap();
+        outcome.get_or_init(|| {
+            reaped
+                .as_ref()
+                .map_or(outlived, |(status, usage)| outcome_of(end, *status, usage, root))
+        });
+        let output =
+            archiver.join().unwrap_or_else(|_| Err(io::Error::other("the recorder failed")));
+        started.map_err(RecordError::Exec)?;
+        Ok::<_, RecordError>((reaped?.0, output))
+    })?;
+    let _closing =
+        ThreadBuilder::new().name("closer".into()).spawn(move || drop((shared, rings))).ok();
+    Ok(Finished { status, output, _closing })
+}
+
+/// Returns when the child has exited or the deadline has passed.
+fn await_exit(
+    child: &Child,
+    signals: &Signals,
+    deadline: Option<Nanos>,
+    rings: &[Arc<Event>],
+    shared: &Shared,
+) {
+    let descriptors = std::iter::once(signals.as_fd()).chain(rings.iter().map(|ring| ring.as_fd()));
+    let mut polled: Vec<PollFd<'_>> =
+        descriptors.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)).collect();
+    loop {
+        while let Some(signal) = signals.next() {
+            signals.pass_on(signal, child.pid());
+        }
+        let left = deadline.map(|deadline| deadline - sys::now());
+        if child.has_exited() || left == Some(Nanos::ZERO) {
+            return;
+        }
+        let timeout = left.and_then(|left| Timespec::try_from(Duration::from(left)).ok());
+        let _ = rustix::event::poll(&mut polled, timeout.as_ref());
+        if polled.iter().skip(1).any(|ring| ring.revents().contains(PollFlags::IN)) {
+            shared.drain().relieve();
+        }
+        // An event hangs up once all of its threads are gone, and would then end every poll at once.
+        polled.retain(|ring| !ring.revents().contains(PollFlags::HUP));
+    }
+}
+
+fn program_name(options: &Options) -> String {
+    let path = options
+        .command
+        .first()
+        .map(Path::new)
+        .and_then(Path::file_name)
+        .unwrap_or_default()
+        .as_encoded_bytes();
+    String::from_utf8_lossy(&path[..path.len().min(NAME_BYTES)]).into_owned()
+}
+
+fn outcome_of(end: Nanos, status: Status, usage: &libc::rusage, root: &Root) -> Outcome {
+    let nanos = |time: libc::timeval| {
+        Nanos(time.tv_sec as u64).times(1_000_000_000) + Nanos(time.tv_usec as u64).times(1000)
+    };
+    let (user, kernel) = (nanos(usage.ru_utime), nanos(usage.ru_stime));
+    // The child's wait at the gate was dwell's doing.
+    let recorded = user + kernel - root.scheduler_totals.running;
+    let user_time = recorded.scaled(user.0, (user + kernel).0);
+    let (exit_code, signal) = match status {
+        Status::Exited(code) => (Some(code.into()), None),
+        Status::Signalled(signal) => (None, Some(signal.into())),
+    };
+    Outcome {
+        end,
+        exit_code,
+        signal,
+        user_time: Some(user_time),
+        kernel_time: Some(recorded - user_time),
+        peak_rss_bytes: (usage.ru_maxrss as u64).checked_mul(1024),
+        minor_faults: Some(usage.ru_minflt as u64),
+        major_faults: Some(usage.ru_majflt as u64),
+        voluntary_switches: Some(usage.ru_nvcsw as u64),
+        forced_switches: Some(usage.ru_nivcsw as u64),
+    }
+}

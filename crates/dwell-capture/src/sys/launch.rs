@@ -1,0 +1,111 @@
+//! Starts the program in two steps, so that events can be attached between `fork` and `exec`.
+
+use std::ffi::{CString, OsString};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use rustix::process::{Pid, WaitId, WaitIdOptions};
+
+use super::signals::Signals;
+use super::{check, inherited};
+
+/// How the program ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Exited(u8),
+    Signalled(u8),
+}
+
+impl Status {
+    /// The status as a shell reports it.
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Exited(code) => code,
+            Self::Signalled(signal) => signal.saturating_add(128),
+        }
+    }
+}
+
+/// Dropped before `release`, the child exits without running the command.
+pub(crate) struct Child {
+    pid: Pid,
+    gate: Option<UnixStream>,
+}
+
+impl Child {
+    pub(crate) fn fork(command: &[OsString], signals: &Signals) -> io::Result<Self> {
+        let words: Vec<CString> =
+            command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;
+        let program = words.first().ok_or(io::ErrorKind::InvalidInput)?;
+        let arguments: Vec<_> =
+            words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
+        let (gate, child_gate) = UnixStream::pair()?;
+        // SAFETY: The child makes only async-signal-safe calls, and ends with `execvp` or `_exit`.
+        let pid = check(unsafe { libc::fork() })?;
+        if let Some(pid) = Pid::from_raw(pid) {
+            drop(child_gate);
+            let child = Self { pid, gate: Some(gate) };
+            child.gate.iter().try_for_each(|mut gate| gate.read_exact(&mut [0]))?;
+            return Ok(child);
+        }
+        drop(gate);
+        if (&child_gate).write_all(&[0]).and_then(|()| (&child_gate).read_exact(&mut [0])).is_ok() {
+            signals.restore_for_program();
+            // SAFETY: This is the forked child. `arguments` ends with a null pointer, and `words` outlives it.
+            unsafe {
+                inherited::restore();
+                libc::execvp(program.as_ptr(), arguments.as_ptr());
+            }
+            let errno = io::Error::last_os_error().raw_os_error().unwrap_or(libc::EINVAL);
+            let _ = (&child_gate).write_all(&errno.to_ne_bytes());
+        }
+        // SAFETY: Ends the child without running the parent's exit handlers.
+        unsafe { libc::_exit(127) }
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Lets the child execute the command, and fails as `execvp` did.
+    pub(crate) fn release(&mut self) -> io::Result<()> {
+        let Some(mut gate) = self.gate.take() else { return Ok(()) };
+        gate.write_all(&[0])?;
+        let mut errno = [0; 4];
+        // A successful exec closes the other end.
+        match gate.read_exact(&mut errno) {
+            Ok(()) => Err(io::Error::from_raw_os_error(i32::from_ne_bytes(errno))),
+            Err(_) => Ok(()),
+        }
+    }
+
+    /// Leaves the child a zombie, so that `/proc` still has its final figures.
+    pub(crate) fn has_exited(&self) -> bool {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        !matches!(rustix::process::waitid(WaitId::Pid(self.pid), options), Ok(None))
+    }
+
+    pub(crate) fn reap(&self) -> io::Result<(Status, libc::rusage)> {
+        let mut raw = 0;
+        // SAFETY: All-zero bytes are a valid `rusage`, and the call writes only to its two arguments.
+        let usage = unsafe {
+            let mut usage = std::mem::zeroed();
+            check(libc::wait4(self.pid.as_raw_pid(), &mut raw, 0, &mut usage))?;
+            usage
+        };
+        let status = ExitStatus::from_raw(raw);
+        let exited = || Status::Exited(status.code().unwrap_or(0) as u8);
+        Ok((status.signal().map_or_else(exited, |signal| Status::Signalled(signal as u8)), usage))
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if self.gate.take().is_some() {
+            let _ = self.reap();
+        }
+    }
+}

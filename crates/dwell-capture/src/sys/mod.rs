@@ -1,0 +1,28 @@
+//! The system calls that have no safe wrapper. All of this crate's `unsafe` is here.
+
+pub(crate) mod event;
+pub(crate) mod inherited;
+pub(crate) mod launch;
+pub(crate) mod memory;
+pub(crate) mod priority;
+pub(crate) mod ring;
+pub(crate) mod signals;
+mod witness;
+
+use std::io;
+
+use dwell_format::Nanos;
+use rustix::time::{ClockId, Timespec};
+
+/// The clock that perf events are told to use.
+pub(crate) fn now() -> Nanos {
+    nanos_of(rustix::time::clock_gettime(ClockId::Monotonic))
+}
+
+pub(crate) fn nanos_of(time: Timespec) -> Nanos {
+    Nanos(time.tv_sec.max(0) as u64).times(1_000_000_000) + Nanos(time.tv_nsec.max(0) as u64)
+}
+
+fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

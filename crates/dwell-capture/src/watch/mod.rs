@@ -1,0 +1,206 @@
+//! The thread that drains the rings and, on the same tick, looks at the program through `/proc`.
+//!
+//! The work of a tick is bounded, so its cost follows the tick rate and not the program's switch rate.
+//! Ticks are jittered, so that they cannot fall in step with a periodic program.
+
+mod descriptor;
+mod exits;
+mod futex;
+mod kernel_wait;
+mod owners;
+mod peers;
+pub(crate) mod proc_files;
+mod reason;
+mod sleeper;
+mod sockets;
+pub(crate) mod stack_bases;
+mod threads;
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use dwell_binary::arch::STACK_POINTER;
+use dwell_format::{Access, Nanos};
+
+use crate::observation::{Fact, Observation, StackSample, Task};
+use crate::perf::drain::Drain;
+use crate::{arch, sys};
+use exits::Exits;
+use owners::Owners;
+use peers::Peers;
+use proc_files::ProcFiles;
+use sleeper::Look;
+use stack_bases::StackBases;
+use threads::Threads;
+
+const BATCH_INTERVAL: Nanos = Nanos::from_millis(20);
+const BATCH_BYTES: usize = 4 << 20;
+const SCHEDULER_READS_PER_TICK: usize = 2;
+/// Descriptors are small numbers; a larger first argument is something else.
+const MAX_DESCRIPTOR: u64 = 1 << 16;
+
+/// Observations in time order, and the time up to which there are no others.
+pub(crate) struct Batch {
+    pub(crate) observations: Vec<Observation>,
+    pub(crate) until: Nanos,
+}
+
+/// What the watcher shares with the thread that started it.
+pub(crate) struct Shared {
+    pub(crate) drain: Mutex<Drain>,
+    pub(crate) stop: AtomicBool,
+}
+
+impl Shared {
+    pub(crate) fn drain(&self) -> MutexGuard<'_, Drain> {
+        self.drain.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(crate) struct Watcher<'a> {
+    shared: &'a Shared,
+    bases: Arc<StackBases>,
+    access: Access,
+    /// Without it, only the totals for `dwell stat` are read.
+    peers: Option<Peers>,
+    threads: Threads,
+    files: ProcFiles,
+    owners: Owners,
+    exits: Exits,
+    batch: Vec<Observation>,
+    batch_bytes: usize,
+}
+
+impl<'a> Watcher<'a> {
+    pub(crate) fn new(
+        shared: &'a Shared,
+        bases: Arc<StackBases>,
+        access: Access,
+        with_stacks: bool,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            shared,
+            bases,
+            access,
+            peers: with_stacks.then(Peers::start).transpose()?,
+            threads: Threads::default(),
+            files: ProcFiles::default(),
+            owners: Owners::default(),
+            exits: Exits::default(),
+            batch: Vec::new(),
+            batch_bytes: 0,
+        })
+    }
+
+    /// Runs until `stop` is set and the thread is unparked.
+    pub(crate) fn run(mut self, tick: Nanos, out: &SyncSender<Batch>) {
+        sys::priority::make_urgent();
+        let mut sent_until = sys::now();
+        loop {
+            let stopping = self.shared.stop.load(Ordering::Acquire);
+            let mut until = self.take_records();
+            let found = self.look(until);
+            self.shared.drain().insert(found);
+            if stopping {
+                let last_peers = self.peers.take().map(Peers::finish).unwrap_or_default();
+                self.shared.drain().insert(last_peers);
+                self.shared.drain().stop();
+                until = self.take_records();
+            }
+            if stopping || until - sent_until >= BATCH_INTERVAL || self.batch_bytes >= BATCH_BYTES {
+                (sent_until, self.batch_bytes) = (until, 0);
+                let batch = Batch { observations: std::mem::take(&mut self.batch), until };
+                if out.send(batch).is_err() || stopping {
+                    return;
+                }
+            }
+            std::thread::park_timeout(Nanos(fastrand::u64(tick.0 / 2..=tick.0 * 3 / 2)).into());
+        }
+    }
+
+    fn take_records(&mut self) -> Nanos {
+        let first_new = self.batch.len();
+        let until = self.shared.drain().take(&mut self.batch);
+        for observation in &mut self.batch[first_new..] {
+            let task = observation.task;
+            self.threads.note(observation);
+            match &mut observation.fact {
+                Fact::Exited => {
+                    self.files.forget(task.tid);
+                    self.exits.watch(task);
+                }
+                Fact::Sampled(sample) => {
+                    copy_rest_of_stack(sample, task, &self.bases);
+                    name_descriptor(sample, task);
+                }
+                Fact::WakerSampled { sample, .. } => copy_rest_of_stack(sample, task, &self.bases),
+                _ => {}
+            }
+            self.batch_bytes += observation.fact.size();
+        }
+        until
+    }
+
+    fn look(&mut self, now: Nanos) -> Vec<Observation> {
+        let mut found = Vec::new();
+        let mut report = |task, fact| found.push(Observation { time: sys::now(), task, fact });
+        if let Some(peers) = &mut self.peers {
+            for task in self.threads.sleepers_to_look_at(now) {
+                match sleeper::look(task, self.access, &mut self.files, &self.bases, &self.threads)
+                {
+                    Look::Awake => continue,
+                    Look::Refused => report(task, Fact::Unreadable),
+                    Look::Asleep(sleep) => {
+                        let reason = &sleep.reason;
+                        self.owners.watch(task, reason, &self.threads);
+                        reason
+                            .object
+                            .iter()
+                            .for_each(|object| peers.ask(task, object, &self.threads));
+                        report(task, Fact::Asleep(sleep));
+                    }
+                }
+                self.threads.mark_seen(task.tid);
+            }
+            self.owners.poll(&self.threads, &mut report);
+            peers.collect(&mut report);
+        } else {
+            for task in self.threads.processes_due_for_memory(now) {
+                proc_files::peak_rss_bytes(task)
+                    .into_iter()
+                    .for_each(|rss_bytes| report(task, Fact::PeakMemory { rss_bytes }));
+            }
+        }
+        for task in self.threads.due_for_scheduler_read(now, SCHEDULER_READS_PER_TICK) {
+            let began = sys::now();
+            self.files
+                .scheduler_totals(task)
+                .into_iter()
+                .for_each(|totals| report(task, Fact::SchedulerRead { began, totals }));
+        }
+        self.exits.poll(&mut report);
+        found
+    }
+}
+
+/// The kernel's copy ends at its size limit, or at the first page that the program has not touched.
+fn copy_rest_of_stack(sample: &mut StackSample, task: Task, bases: &StackBases) {
+    if let Some(top) = sample.user.registers.get(STACK_POINTER)
+        && let Some(depth) =
+            bases.depth(task.tid, top).filter(|&depth| depth > sample.user.copy.len())
+    {
+        sample.user.later_copy = sys::memory::read_vec(task.tid, top, depth);
+    }
+}
+
+fn name_descriptor(sample: &mut StackSample, task: Task) {
+    let registers = &sample.user.registers;
+    if !sample.kernel.is_empty()
+        && arch::is_in_syscall(registers)
+        && let Some(number @ ..MAX_DESCRIPTOR) = registers.get(arch::SYSCALL_ARGUMENTS[0])
+    {
+        sample.descriptor = descriptor::describe(task, number as u32).object;
+    }
+}

@@ -1,0 +1,166 @@
+//! Finds the processes at the far end of the channels that threads wait on.
+//!
+//! That means listing every descriptor of every process, so it has a thread of its own, which rests
+//! between scans in proportion to their cost.
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
+use std::time::Instant;
+use std::{fs, io};
+
+use dwell_format::ResourceKind;
+use rustc_hash::FxHashMap;
+
+use super::threads::Threads;
+use super::{descriptor, sockets};
+use crate::observation::{Fact, Object, Observation, Task};
+use crate::sys;
+
+const REST_PER_SCAN: u32 = 100;
+const MAX_REMEMBERED_QUESTIONS: usize = 1 << 16;
+
+struct Question {
+    waiter: Task,
+    object: Object,
+    /// The live processes, where they have changed since the last question.
+    processes: Option<Vec<Task>>,
+}
+
+pub(super) struct Peers {
+    questions: Sender<Question>,
+    answers: Receiver<(Task, Fact)>,
+    scanner: JoinHandle<()>,
+    /// The generation of processes in which each object was last asked about.
+    asked: FxHashMap<Object, u64>,
+    sent_generation: Option<u64>,
+}
+
+impl Peers {
+    pub(super) fn start() -> io::Result<Self> {
+        let (questions, inbox) = mpsc::channel();
+        let (outbox, answers) = mpsc::channel();
+        let scanner = std::thread::Builder::new()
+            .name("peers".into())
+            .spawn(move || answer_all(&inbox, &outbox))?;
+        Ok(Self { questions, answers, scanner, asked: FxHashMap::default(), sent_generation: None })
+    }
+
+    pub(super) fn ask(&mut self, waiter: Task, object: &Object, threads: &Threads) {
+        let generation = threads.generation();
+        let is_channel = matches!(
+            object,
+            Object::Named(ResourceKind::Pipe | ResourceKind::Socket | ResourceKind::EventFd, _)
+                | Object::Descriptors(..)
+                | Object::Epoll(..)
+        );
+        if !is_channel || self.asked.get(object) == Some(&generation) {
+            return;
+        }
+        if self.asked.len() == MAX_REMEMBERED_QUESTIONS {
+            self.asked.clear();
+        }
+        self.asked.insert(object.clone(), generation);
+        let processes = (self.sent_generation.replace(generation) != Some(generation))
+            .then(|| threads.processes());
+        let _ = self.questions.send(Question { waiter, object: object.clone(), processes });
+    }
+
+    pub(super) fn collect(&self, report: &mut impl FnMut(Task, Fact)) {
+        self.answers.try_iter().for_each(|(task, fact)| report(task, fact));
+    }
+
+    pub(super) fn finish(self) -> Vec<Observation> {
+        drop(self.questions);
+        let _ = self.scanner.join();
+        self.answers
+            .try_iter()
+            .map(|(task, fact)| Observation { time: sys::now(), task, fact })
+            .collect()
+    }
+}
+
+fn answer_all(inbox: &Receiver<Question>, outbox: &Sender<(Task, Fact)>) {
+    sys::priority::make_patient();
+    let mut processes = Vec::new();
+    let mut rest_until = Instant::now();
+    while let Ok(first) = inbox.recv() {
+        let mut waiters = FxHashMap::default();
+        let mut next = Ok(first);
+        while let Ok(question) = next {
+            processes = question.processes.unwrap_or(processes);
+            waiters.insert(question.object, question.waiter);
+            next = inbox.recv_timeout(rest_until.saturating_duration_since(Instant::now()));
+        }
+        if next.is_err_and(|error| error == RecvTimeoutError::Disconnected) {
+            return;
+        }
+        let cpu_time =
+            || sys::nanos_of(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime));
+        let before = cpu_time();
+        let (holders, mut sockets) = (holders_by_name(&processes), sockets::Connections::default());
+        for (object, waiter) in waiters {
+            for (kind, name) in members(waiter, &object) {
+                let far_name = match kind {
+                    ResourceKind::Pipe => descriptor::other_end_of_pipe(&name),
+                    ResourceKind::EventFd => Some(name),
+                    ResourceKind::Socket => sockets.far_end(waiter, &name).and_then(|far| {
+                        if let (Object::Named(..), Some(address)) = (&object, far.address) {
+                            let _ = outbox.send((
+                                waiter,
+                                Fact::ConnectedTo(Box::new((object.clone(), address))),
+                            ));
+                        }
+                        far.name
+                    }),
+                    _ => None,
+                };
+                for &peer in far_name.and_then(|name| holders.get(&name)).into_iter().flatten() {
+                    let _ = outbox.send((peer, Fact::PeerOf(Box::new((waiter, object.clone())))));
+                }
+            }
+        }
+        rest_until =
+            Instant::now() + std::time::Duration::from(cpu_time() - before) * REST_PER_SCAN;
+    }
+}
+
+fn named(task: Task, number: u32) -> Option<(ResourceKind, String)> {
+    match descriptor::describe(task, number).object? {
+        Object::Named(kind, name) => Some((kind, name)),
+        _ => None,
+    }
+}
+
+fn members(waiter: Task, object: &Object) -> Vec<(ResourceKind, String)> {
+    match object {
+        Object::Named(kind, name) => vec![(*kind, name.clone())],
+        Object::Descriptors(_, numbers) => {
+            numbers.iter().filter_map(|&number| named(waiter, number)).collect()
+        }
+        Object::Epoll(_, number) => {
+            let info = fs::read_to_string(waiter.proc_path(&format!("fdinfo/{number}")))
+                .unwrap_or_default();
+            let watched = |line: &str| {
+                named(
+                    waiter,
+                    line.strip_prefix("tfd:")?.split_ascii_whitespace().next()?.parse().ok()?,
+                )
+            };
+            info.lines().filter_map(watched).collect()
+        }
+        Object::Futex(_) | Object::AddressSpaceLock => Vec::new(),
+    }
+}
+
+fn holders_by_name(processes: &[Task]) -> FxHashMap<String, Vec<Task>> {
+    let mut holders: FxHashMap<String, Vec<Task>> = FxHashMap::default();
+    for &process in processes {
+        let entries = fs::read_dir(process.proc_path("fd")).into_iter().flatten().flatten();
+        for (_, name) in
+            entries.filter_map(|entry| named(process, entry.file_name().to_str()?.parse().ok()?))
+        {
+            holders.entry(name).or_default().push(process);
+        }
+    }
+    holders
+}

@@ -1,0 +1,107 @@
+//! Reads the small files of a thread in `/proc`, keeping the busiest ones open.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use dwell_format::{Nanos, Tid};
+use procfs::FromRead;
+use rustc_hash::FxHashMap;
+use rustix::process::Resource;
+
+use crate::observation::{SchedulerTotals, Task};
+
+const MAX_OPEN_FILES: u64 = 2048;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Entry {
+    Syscall,
+    Schedstat,
+    Stack,
+    Wchan,
+}
+
+impl Entry {
+    const ALL: [Self; 4] = [Self::Syscall, Self::Schedstat, Self::Stack, Self::Wchan];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Syscall => "syscall",
+            Self::Schedstat => "schedstat",
+            Self::Stack => "stack",
+            Self::Wchan => "wchan",
+        }
+    }
+}
+
+pub(crate) struct ProcFiles {
+    open: FxHashMap<(Tid, Entry), File>,
+    capacity: usize,
+    buffer: Vec<u8>,
+}
+
+impl Default for ProcFiles {
+    fn default() -> Self {
+        let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        Self {
+            open: FxHashMap::default(),
+            capacity: (limit / 4).min(MAX_OPEN_FILES) as usize,
+            buffer: vec![0; 4096],
+        }
+    }
+}
+
+impl ProcFiles {
+    pub(crate) fn read(&mut self, task: Task, entry: Entry) -> io::Result<&str> {
+        let file = match self.open.remove(&(task.tid, entry)) {
+            Some(file) => file,
+            None => File::open(task.proc_path(entry.name()))?,
+        };
+        let size = file.read_at(&mut self.buffer, 0)?;
+        if self.open.len() < self.capacity {
+            self.open.insert((task.tid, entry), file);
+        }
+        str::from_utf8(&self.buffer[..size]).map_err(io::Error::other)
+    }
+
+    pub(crate) fn forget(&mut self, thread: Tid) {
+        for entry in Entry::ALL {
+            self.open.remove(&(thread, entry));
+        }
+    }
+
+    pub(crate) fn scheduler_totals(&mut self, task: Task) -> Option<SchedulerTotals> {
+        parse_schedstat(self.read(task, Entry::Schedstat).ok()?)
+    }
+}
+
+pub(crate) fn scheduler_totals(task: Task) -> Option<SchedulerTotals> {
+    parse_schedstat(&fs::read_to_string(task.proc_path("schedstat")).ok()?)
+}
+
+/// A kernel that keeps no such figures shows zeros.
+fn parse_schedstat(text: &str) -> Option<SchedulerTotals> {
+    let mut numbers = text.split_ascii_whitespace().map(|number| number.parse().ok().map(Nanos));
+    let totals = SchedulerTotals { running: numbers.next()??, waiting_for_cpu: numbers.next()?? };
+    (numbers.next()?? > Nanos::ZERO).then_some(totals)
+}
+
+pub(crate) fn stat(task: Task) -> Option<procfs::process::Stat> {
+    FromRead::from_read(File::open(task.proc_path("stat")).ok()?).ok()
+}
+
+/// The value after `key` in a file of `key: value` lines. A thread's name in it may be any bytes.
+pub(crate) fn field(task: Task, entry: &str, key: &str) -> Option<u64> {
+    let bytes = fs::read(task.proc_path(entry)).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    text.lines()
+        .find_map(|line| line.strip_prefix(key))?
+        .split_ascii_whitespace()
+        .next()?
+        .parse()
+        .ok()
+}
+
+pub(crate) fn peak_rss_bytes(task: Task) -> Option<u64> {
+    field(task, "status", "VmHWM:")?.checked_mul(1024)
+}

@@ -1,0 +1,166 @@
+//! What a system call's arguments say about why a thread sleeps in it.
+
+use dwell_format::{Cause, Nanos, Tid};
+use syscalls::Sysno;
+
+use super::threads::Threads;
+use super::{descriptor, futex};
+use crate::arch;
+use crate::observation::{Object, Reason, Task, Timeout};
+use crate::sys::memory;
+
+const MAX_POLLED_DESCRIPTORS: u64 = 1024;
+
+pub(super) fn of_call(task: Task, call: Sysno, arguments: [u64; 6], threads: &Threads) -> Reason {
+    let because = |cause| Reason { cause, ..Reason::default() };
+    let after = |address| read_time(task, address, 1).map(Timeout::After);
+    let after_millis = |millis: u64| {
+        u64::try_from(millis as i32).ok().map(|millis| Timeout::After(Nanos::from_millis(millis)))
+    };
+    let child = |pid: u64| Reason {
+        target: u32::try_from(pid as i32).ok().filter(|&pid| pid > 0).map(Tid),
+        ..because(Cause::ChildExit)
+    };
+    let epoll = |timeout| Reason {
+        object: Some(Object::Epoll(task.pid, arguments[0] as u32)),
+        timeout,
+        ..because(Cause::Poll)
+    };
+    let on_descriptor = || descriptor::describe(task, arguments[0] as u32);
+    match call {
+        Sysno::futex => futex::describe(task, arguments, threads),
+        Sysno::futex_waitv => because(Cause::Futex),
+        Sysno::nanosleep => Reason { timeout: after(arguments[0]), ..because(Cause::Timer) },
+        Sysno::clock_nanosleep => {
+            let timeout = match (arguments[0] as i32, arguments[1] as i32) {
+                (libc::CLOCK_MONOTONIC | libc::CLOCK_REALTIME | libc::CLOCK_BOOTTIME, 0) => {
+                    after(arguments[2])
+                }
+                (libc::CLOCK_MONOTONIC, _) => read_time(task, arguments[2], 1).map(Timeout::At),
+                _ => None,
+            };
+            Reason { timeout, ..because(Cause::Timer) }
+        }
+        Sysno::wait4 => child(arguments[0]),
+        Sysno::waitid => {
+            child(if arguments[0] == u64::from(libc::P_PID) { arguments[1] } else { 0 })
+        }
+        Sysno::rt_sigsuspend => because(Cause::Signal),
+        Sysno::rt_sigtimedwait => Reason { timeout: after(arguments[2]), ..because(Cause::Signal) },
+        Sysno::flock => Reason { cause: Cause::FileLock, ..on_descriptor() },
+        Sysno::fcntl if matches!(arguments[1] as i32, libc::F_SETLKW | libc::F_OFD_SETLKW) => {
+            Reason { cause: Cause::FileLock, ..on_descriptor() }
+        }
+        Sysno::clone if has_vfork_flag(arguments[0]) => because(Cause::ChildExec),
+        Sysno::clone3
+            if memory::read_array(task.tid, arguments[0])
+                .map(u64::from_ne_bytes)
+                .is_some_and(has_vfork_flag) =>
+        {
+            because(Cause::ChildExec)
+        }
+        Sysno::ppoll => on_any(task, polled(task, arguments), after(arguments[2])),
+        Sysno::pselect6 => on_any(task, selected(task, arguments), after(arguments[4])),
+        Sysno::epoll_pwait => epoll(after_millis(arguments[3])),
+        Sysno::epoll_pwait2 => epoll(after(arguments[3])),
+        Sysno::sync | Sysno::msync | Sysno::io_getevents => because(Cause::Disk),
+        _ if takes_descriptor(call) => on_descriptor(),
+        _ => match Some(call) {
+            arch::POLL => on_any(task, polled(task, arguments), after_millis(arguments[2])),
+            arch::SELECT => on_any(
+                task,
+                selected(task, arguments),
+                read_time(task, arguments[4], 1000).map(Timeout::After),
+            ),
+            arch::EPOLL_WAIT => epoll(after_millis(arguments[3])),
+            arch::PAUSE => because(Cause::Signal),
+            arch::VFORK => because(Cause::ChildExec),
+            _ => because(Cause::Kernel),
+        },
+    }
+}
+
+fn takes_descriptor(call: Sysno) -> bool {
+    use Sysno::*;
+    [
+        read,
+        readv,
+        pread64,
+        preadv,
+        preadv2,
+        write,
+        writev,
+        pwrite64,
+        pwritev,
+        pwritev2,
+        recvfrom,
+        recvmsg,
+        recvmmsg,
+        sendto,
+        sendmsg,
+        sendmmsg,
+        accept,
+        accept4,
+        connect,
+        fsync,
+        fdatasync,
+        sync_file_range,
+        syncfs,
+        ftruncate,
+        fallocate,
+        getdents64,
+        ioctl,
+        readahead,
+    ]
+    .contains(&call)
+}
+
+fn has_vfork_flag(flags: u64) -> bool {
+    flags & libc::CLONE_VFORK as u64 != 0
+}
+
+/// A `timespec`, or a `timeval` when its second field counts thousands of nanoseconds.
+pub(super) fn read_time(task: Task, address: u64, nanos_per_unit: u64) -> Option<Nanos> {
+    let bytes: [u8; 16] =
+        memory::read_array(task.tid, Some(address).filter(|&address| address != 0)?)?;
+    let field = |bytes: Option<&[u8; 8]>| bytes.map(|bytes| Nanos(u64::from_ne_bytes(*bytes)));
+    Some(
+        field(bytes.first_chunk())?.times(1_000_000_000)
+            + field(bytes.last_chunk())?.times(nanos_per_unit),
+    )
+}
+
+fn on_any(task: Task, descriptors: Vec<u32>, timeout: Option<Timeout>) -> Reason {
+    let (cause, object) = match descriptors[..] {
+        [] if timeout.is_some() => (Cause::Timer, None),
+        [] => (Cause::Signal, None),
+        [only] => (Cause::Poll, descriptor::describe(task, only).object),
+        _ => (Cause::Poll, Some(Object::Descriptors(task.pid, descriptors))),
+    };
+    Reason { cause, object, timeout, ..Reason::default() }
+}
+
+fn polled(task: Task, [array, count, ..]: [u64; 6]) -> Vec<u32> {
+    let bytes = memory::read_vec(
+        task.tid,
+        array,
+        count.min(MAX_POLLED_DESCRIPTORS) as usize * size_of::<libc::pollfd>(),
+    );
+    let number = |entry: &[u8; 8]| u32::try_from(i32::from_ne_bytes(*entry.first_chunk()?)).ok();
+    bytes.as_chunks().0.iter().filter_map(number).collect()
+}
+
+fn selected(task: Task, [count, readable, writable, ..]: [u64; 6]) -> Vec<u32> {
+    let count = u64::from(count as u32).min(MAX_POLLED_DESCRIPTORS) as u32;
+    let sets = [readable, writable].map(|set| {
+        if set == 0 {
+            Vec::new()
+        } else {
+            memory::read_vec(task.tid, set, count.div_ceil(8) as usize)
+        }
+    });
+    let is_in = |set: &Vec<u8>, number: u32| {
+        set.get(number as usize / 8).is_some_and(|byte| byte >> (number % 8) & 1 != 0)
+    };
+    (0..count).filter(|&number| sets.iter().any(|set| is_in(set, number))).collect()
+}

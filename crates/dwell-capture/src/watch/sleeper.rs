@@ -1,0 +1,111 @@
+//! Reads a sleeping thread's system call and stack, without waking it and without privileges.
+
+use std::io;
+
+use dwell_binary::arch::{PROGRAM_COUNTER, STACK_POINTER};
+use dwell_format::Access;
+use syscalls::Sysno;
+
+use super::proc_files::{Entry, ProcFiles};
+use super::stack_bases::StackBases;
+use super::threads::Threads;
+use super::{kernel_wait, reason};
+use crate::observation::{Sleep, Task};
+use crate::{arch, sys};
+
+/// Copied of a stack whose base is not known yet. The unwinder fetches more if it must.
+const FIRST_COPY_SIZE: usize = 16 << 10;
+
+pub(super) enum Look {
+    Asleep(Box<Sleep>),
+    /// It has been woken or has gone.
+    Awake,
+    Refused,
+}
+
+pub(super) fn look(
+    task: Task,
+    access: Access,
+    files: &mut ProcFiles,
+    bases: &StackBases,
+    threads: &Threads,
+) -> Look {
+    let mut sleep = Box::new(Sleep { began: sys::now(), ..Sleep::default() });
+    let state = match files.read(task, Entry::Syscall) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Look::Refused,
+        text => text.ok().and_then(parse_syscall),
+    };
+    let Some(state) = state else { return Look::Awake };
+    let registers = &mut sleep.user.registers;
+    registers.set(STACK_POINTER, state.stack_pointer);
+    registers.set(PROGRAM_COUNTER, state.program_counter);
+    if let Some((_, arguments)) = state.call {
+        arch::SYSCALL_ARGUMENTS
+            .into_iter()
+            .zip(arguments)
+            .for_each(|(register, value)| registers.set(register, value));
+    }
+    let size = bases.depth(task.tid, state.stack_pointer).unwrap_or(FIRST_COPY_SIZE);
+    sleep.user.copy = sys::memory::read_vec(task.tid, state.stack_pointer, size);
+    if access == Access::Full {
+        sleep.kernel =
+            files.read(task, Entry::Stack).map(kernel_wait::parse_stack).unwrap_or_default();
+    }
+    let call = state.call.and_then(|(number, arguments)| Some((Sysno::new(number)?, arguments)));
+    sleep.call = call.map(|(call, _)| call);
+    sleep.reason = call
+        .map(|(call, arguments)| reason::of_call(task, call, arguments, threads))
+        .unwrap_or_default();
+    if kernel_wait::can_tell_more(sleep.reason.cause) {
+        let innermost;
+        let functions = if sleep.kernel.is_empty() {
+            innermost = Vec::from_iter(
+                files.read(task, Entry::Wchan).ok().and_then(kernel_wait::parse_wchan),
+            );
+            &innermost
+        } else {
+            &sleep.kernel
+        };
+        kernel_wait::refine(&mut sleep.reason, functions, state.call.is_some());
+    }
+    Look::Asleep(sleep)
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct SyscallState {
+    call: Option<(usize, [u64; 6])>,
+    stack_pointer: u64,
+    program_counter: u64,
+}
+
+/// The file holds `running`; or `-1 SP PC` outside a call; or the call's number, six arguments, SP and PC.
+fn parse_syscall(text: &str) -> Option<SyscallState> {
+    let mut words = text.split_ascii_whitespace();
+    let number: i64 = words.next()?.parse().ok()?;
+    let values: Vec<u64> = words
+        .map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok())
+        .collect::<Option<_>>()?;
+    let (arguments, &[stack_pointer, program_counter]) = values.split_last_chunk()?;
+    Some(SyscallState {
+        call: usize::try_from(number).ok().zip(arguments.try_into().ok()),
+        stack_pointer,
+        program_counter,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_three_forms_of_the_syscall_file() {
+        let state =
+            |call| Some(SyscallState { call, stack_pointer: 0x7f00, program_counter: 0x4010 });
+        assert_eq!(parse_syscall("running\n"), None);
+        assert_eq!(parse_syscall("-1 0x7f00 0x4010\n"), state(None));
+        assert_eq!(
+            parse_syscall("202 0x1 0x2 0x3 0x4 0x5 0xa 0x7f00 0x4010\n"),
+            state(Some((202, [1, 2, 3, 4, 5, 10])))
+        );
+    }
+}
