@@ -1,0 +1,148 @@
+//! Charges chosen stretches of timelines to stacks.
+//!
+//! In a stretch shorter than the sampling period, the nearest sample may well lie outside it, in code
+//! that has nothing to do with it. So the sampled time of all of a thread's short stretches is pooled, and
+//! divided among the samples that did fall inside one.
+
+use std::hash::Hash;
+
+use dwell_format::{Nanos, Span, StackId, ThreadId};
+use rustc_hash::FxHashMap;
+
+use crate::profile::Profile;
+use crate::selection::Names;
+use crate::timeline::{Activity, Charge, Placeholder};
+
+const SHORT_IN_PERIODS: u64 = 4;
+/// With fewer samples inside, the nearest ones are the better guess.
+const MIN_SAMPLES_INSIDE: u64 = 3;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stretch {
+    pub(crate) thread: ThreadId,
+    pub(crate) span: Span,
+    /// Replaces what the thread's timeline says.
+    pub(crate) charged_to: Option<(Activity, Charge)>,
+}
+
+impl Stretch {
+    pub(crate) fn of(thread: ThreadId, span: Span) -> Self {
+        Self { thread, span, charged_to: None }
+    }
+
+    pub(crate) fn missing(
+        thread: ThreadId,
+        span: Span,
+        activity: Activity,
+        placeholder: Placeholder,
+    ) -> Self {
+        Self { thread, span, charged_to: Some((activity, Charge::Missing(placeholder))) }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Part {
+    pub(crate) thread: ThreadId,
+    /// A moment at which the thread went under `names`.
+    pub(crate) when: Nanos,
+    pub(crate) names: Names,
+    pub(crate) activity: Activity,
+    pub(crate) charge: Charge,
+    pub(crate) time: Nanos,
+}
+
+#[derive(Default)]
+struct Sums {
+    settled: FxHashMap<(Activity, Charge), Nanos>,
+    pooled: FxHashMap<(Activity, Charge), Nanos>,
+    inside: FxHashMap<StackId, u64>,
+}
+
+/// Keeps the sums of each group `G` apart.
+pub(crate) struct Charger<'a, G> {
+    profile: &'a Profile,
+    sums: FxHashMap<(G, ThreadId, usize), Sums>,
+}
+
+impl<'a, G: Copy + Eq + Hash> Charger<'a, G> {
+    pub(crate) fn new(profile: &'a Profile) -> Self {
+        Self { profile, sums: FxHashMap::default() }
+    }
+
+    pub(crate) fn add(&mut self, group: G, stretch: &Stretch) {
+        let timeline = self.profile.thread(stretch.thread);
+        let is_short = stretch.span.length() < self.profile.setup.period.times(SHORT_IN_PERIODS);
+        let first = timeline
+            .epochs
+            .partition_point(|epoch| epoch.start <= stretch.span.start)
+            .saturating_sub(1);
+        for (index, epoch) in timeline
+            .epochs
+            .iter()
+            .enumerate()
+            .skip(first)
+            .take_while(|(_, epoch)| epoch.start < stretch.span.end)
+        {
+            let span = stretch.span.within(Span::new(
+                epoch.start,
+                timeline.epochs.get(index + 1).map_or(Nanos::MAX, |next| next.start),
+            ));
+            let sums = self.sums.entry((group, stretch.thread, index)).or_default();
+            if let Some(charged_to) = stretch.charged_to {
+                *sums.settled.entry(charged_to).or_default() += span.length();
+                continue;
+            }
+            let mut covered = Nanos::ZERO;
+            self.profile.slices(stretch.thread, span, |slice| {
+                let is_sampled = slice.pause.is_none() && matches!(slice.charge, Charge::Stack(_));
+                let sum = if is_short && is_sampled { &mut sums.pooled } else { &mut sums.settled };
+                *sum.entry((slice.activity, slice.charge)).or_default() += slice.span.length();
+                covered += slice.span.length();
+            });
+            if covered < span.length() {
+                *sums
+                    .settled
+                    .entry((Activity::Unknown, Charge::Missing(Placeholder::Unexplained)))
+                    .or_default() += span.length() - covered;
+            }
+            for sample in timeline.samples_in(span).iter().filter(|_| is_short) {
+                *sums.inside.entry(sample.stack).or_default() += 1;
+            }
+        }
+    }
+
+    pub(crate) fn finish(self, mut emit: impl FnMut(G, Part)) {
+        for ((group, thread, epoch), Sums { settled, mut pooled, inside }) in self.sums {
+            let mut samples_left: u64 = inside.values().sum();
+            if samples_left >= MIN_SAMPLES_INSIDE {
+                let mut time_left: Nanos = std::mem::take(&mut pooled).into_values().sum();
+                for (stack, count) in inside {
+                    let time = time_left.scaled(count, samples_left);
+                    let activity = if self.profile.symbols.is_in_kernel(stack) {
+                        Activity::Kernel
+                    } else {
+                        Activity::User
+                    };
+                    pooled.insert((activity, Charge::Stack(stack)), time);
+                    (time_left, samples_left) = (time_left - time, samples_left - count);
+                }
+            }
+            let epoch = &self.profile.thread(thread).epochs[epoch];
+            for ((activity, charge), time) in
+                settled.into_iter().chain(pooled).filter(|&(_, time)| time > Nanos::ZERO)
+            {
+                emit(
+                    group,
+                    Part {
+                        thread,
+                        when: epoch.start,
+                        names: (epoch.process_name, epoch.thread_name),
+                        activity,
+                        charge,
+                        time,
+                    },
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Who held a lock while others waited for it.
+//!
+//! Two things say who held a lock at some moment: the owner that it named when the recorder looked, and
+//! the thread that woke a waiter by releasing it. Each such mark accounts for the time since the last.
+
+use dwell_format::{Cause, Nanos, Span, ThreadId};
+use rustc_hash::FxHashMap;
+
+use super::charger::Stretch;
+use super::objects::{ObjectId, SeenWait};
+use crate::profile::Profile;
+use crate::selection::{Selection, Window};
+use crate::timeline::{Activity, Pause, Placeholder, Waker};
+
+/// A lock's kind, and the lock itself where that is known.
+pub(crate) type Lock = (Cause, Option<ObjectId>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Mark {
+    time: Nanos,
+    holder: ThreadId,
+    is_inferred: bool,
+}
+
+/// A stretch of one wait, and what the lock's holder is known by.
+pub(crate) struct Held {
+    pub(crate) lock: Lock,
+    pub(crate) is_inferred: bool,
+}
+
+pub(crate) struct Holders<'a> {
+    profile: &'a Profile,
+    marks: FxHashMap<Lock, Vec<Mark>>,
+}
+
+/// A thread that is idle on a condition variable contends for nothing.
+pub(crate) fn lock_of(wait: &SeenWait) -> Option<Lock> {
+    matches!(wait.cause, Cause::Mutex | Cause::RwLock | Cause::KernelLock | Cause::FileLock)
+        .then_some((wait.cause, wait.object))
+}
+
+/// The selected waits for locks, each with the part of it that is selected.
+pub(crate) fn lock_waits<'a>(
+    selection: &'a Selection<'_>,
+) -> impl Iterator<Item = (&'a Window, &'a Pause, Lock, Span)> {
+    let profile = selection.profile;
+    let of_window = move |window: &'a Window| {
+        let pauses = profile.thread(window.thread).pauses_in(window.span).iter();
+        pauses.filter_map(move |pause| {
+            Some((
+                window,
+                pause,
+                lock_of(profile.wait_of(pause)?)?,
+                pause.asleep().within(window.span),
+            ))
+        })
+    };
+    selection.windows.iter().flat_map(of_window).filter(|(.., span)| !span.is_empty())
+}
+
+impl<'a> Holders<'a> {
+    pub(crate) fn new(profile: &'a Profile) -> Self {
+        let mut marks: FxHashMap<Lock, Vec<Mark>> = FxHashMap::default();
+        for pause in profile.threads.iter().flat_map(|thread| &thread.pauses) {
+            let Some(lock) = profile.wait_of(pause).and_then(lock_of) else { continue };
+            let marks = marks.entry(lock).or_insert_with(|| {
+                let owners = lock.1.iter().flat_map(|&object| &profile.objects.get(object).owners);
+                owners.map(|&(time, holder)| Mark { time, holder, is_inferred: false }).collect()
+            });
+            if let Waker::Thread(holder) = pause.waker {
+                marks.push(Mark { time: pause.ready, holder, is_inferred: !pause.has_wakeup });
+            }
+        }
+        marks.values_mut().for_each(|marks| marks.sort_unstable());
+        Self { profile, marks }
+    }
+
+    /// Passes on the holders' stretches that cover each selected wait. Their lengths add up to the waits'.
+    pub(crate) fn during_waits(
+        &self,
+        selection: &Selection<'_>,
+        mut visit: impl FnMut(Held, Stretch),
+    ) {
+        for (window, pause, lock, wanted) in lock_waits(selection) {
+            let marks = self.marks.get(&lock).map_or(&[][..], Vec::as_slice);
+            let marks = marks.get(
+                marks.partition_point(|mark| mark.time <= pause.start)
+                    ..marks.partition_point(|mark| mark.time <= pause.ready),
+            );
+            // Waits on unidentified locks of one kind say nothing about each other.
+            let is_relevant = |mark: &&Mark| {
+                mark.holder != window.thread && (lock.1.is_some() || mark.time == pause.ready)
+            };
+            let mut marks = marks.unwrap_or_default().iter().filter(is_relevant).peekable();
+            let mut from = pause.start;
+            if marks.peek().is_none() {
+                visit(
+                    Held { lock, is_inferred: false },
+                    Stretch::missing(
+                        window.thread,
+                        wanted,
+                        Activity::Unknown,
+                        Placeholder::UnknownHolder,
+                    ),
+                );
+            }
+            let mut earlier_holder = None;
+            while let Some(&(mut mark)) = marks.next() {
+                while let Some(same) = marks.next_if(|next| next.holder == mark.holder) {
+                    mark = Mark { is_inferred: mark.is_inferred && same.is_inferred, ..*same };
+                }
+                let until = if marks.peek().is_some() { mark.time } else { pause.ready };
+                let span = Span::new(from, until).within(wanted);
+                let holds_from = self.earliest_hold(mark.holder, lock, span);
+                let before = Span::new(span.start, holds_from);
+                let before = earlier_holder.map_or(
+                    Stretch::missing(
+                        window.thread,
+                        before,
+                        Activity::Unknown,
+                        Placeholder::UnknownHolder,
+                    ),
+                    |holder| Stretch::of(holder, before),
+                );
+                for stretch in [before, Stretch::of(mark.holder, Span::new(holds_from, span.end))] {
+                    if !stretch.span.is_empty() {
+                        visit(Held { lock, is_inferred: mark.is_inferred }, stretch);
+                    }
+                }
+                (from, earlier_holder) = (until, Some(mark.holder));
+            }
+        }
+    }
+
+    /// A thread cannot have held the lock before its birth, or while it slept waiting for that lock.
+    fn earliest_hold(&self, holder: ThreadId, lock: Lock, span: Span) -> Nanos {
+        let thread = self.profile.thread(holder);
+        let waits_for_it =
+            |pause: &&Pause| self.profile.wait_of(pause).and_then(lock_of) == Some(lock);
+        let waited_until =
+            thread.pauses_in(span).iter().rfind(waits_for_it).map(|pause| pause.ready);
+        waited_until.unwrap_or_default().max(thread.life.start).min(span.end).max(span.start)
+    }
+}

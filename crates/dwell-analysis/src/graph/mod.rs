@@ -1,0 +1,9 @@
+//! Who waited for whom: wakers, lock holders and the critical path.
+
+pub(crate) mod charger;
+pub(crate) mod family;
+pub(crate) mod holders;
+pub(crate) mod idle;
+pub(crate) mod objects;
+pub(crate) mod path;
+pub(crate) mod wakers;

@@ -1,0 +1,217 @@
+//! The critical path: the chain of running and waiting that decided the elapsed time.
+//!
+//! The walk starts at the end and goes back along one thread. Where that thread was woken by another, it
+//! crosses to the waker; at a thread's birth, to its creator. A sleep that no recorded thread ended stays
+//! on the path itself. Every step moves back in time, so the steps add up to the elapsed time.
+
+use dwell_format::{Cause, Nanos, Span, ThreadId};
+
+use super::charger::Stretch;
+use crate::profile::Profile;
+use crate::selection::Selection;
+use crate::timeline::{Activity, Pause, PauseKind, Placeholder, Timeline, Waker};
+
+/// More crossings than this at one instant are a cycle of wake-ups.
+const MAX_INSTANT_CROSSINGS: u32 = 8;
+/// A thread that exits this close before the one that ends the process was ended by it.
+const GROUP_EXIT_SPREAD: Nanos = Nanos::from_millis(1);
+
+/// Why the program was not done yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum PathCause {
+    Active(Activity),
+    /// Asleep until a timer, a device or something outside the recording ended it.
+    Waiting(Cause),
+    /// Asleep until something woke it that dwell could not identify. The real cause lies there.
+    Untraced(Cause),
+    Unexplained,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Step<'a> {
+    pub(crate) stretch: Stretch,
+    /// Absent while the thread is active, in which case its timeline says how.
+    pub(crate) cause: Option<PathCause>,
+    pub(crate) sleep: Option<&'a Pause>,
+    /// Whether the path came to this thread by an inferred wake-up.
+    pub(crate) is_inferred: bool,
+}
+
+/// Passes on the steps within the selection's extent, the latest first.
+pub(crate) fn walk<'a>(selection: &Selection<'a>, visit: impl FnMut(Step<'a>)) {
+    let profile = selection.profile;
+    let last_window = selection
+        .windows
+        .iter()
+        .max_by_key(|window| window.span.end)
+        .filter(|_| selection.picks_threads);
+    match last_window {
+        Some(window) => {
+            Walk::new(profile, window.thread, window.span.end, selection.extent(), visit).run()
+        }
+        None => walk_from_exit(profile, selection.extent(), visit),
+    }
+}
+
+pub(crate) fn walk_from_exit<'a>(profile: &'a Profile, extent: Span, visit: impl FnMut(Step<'a>)) {
+    if let Some(root) = profile.threads.first() {
+        let last = profile.family.of(root.process).last.unwrap_or(root.id);
+        Walk::new(profile, last, profile.end, extent, visit).run();
+    }
+}
+
+struct Walk<'a, V> {
+    profile: &'a Profile,
+    thread: &'a Timeline,
+    time: Nanos,
+    extent: Span,
+    is_inferred: bool,
+    /// Whether the thread was reached through a join, which waits for that thread and not its process.
+    is_joined: bool,
+    instant_crossings: u32,
+    visit: V,
+}
+
+impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
+    fn new(profile: &'a Profile, thread: ThreadId, time: Nanos, extent: Span, visit: V) -> Self {
+        Self {
+            profile,
+            thread: profile.thread(thread),
+            time,
+            extent,
+            is_inferred: false,
+            is_joined: false,
+            instant_crossings: 0,
+            visit,
+        }
+    }
+
+    fn run(mut self) {
+        while self.time > self.extent.start {
+            let thread = self.thread;
+            if let Some(exit) = thread.exit.filter(|&exit| exit < self.time) {
+                self.leave_teardown(exit);
+            } else if self.time <= thread.life.start || thread.life.is_empty() {
+                match self.profile.definitions[thread.id].creator {
+                    Some(creator) => self.thread = self.profile.thread(creator),
+                    None => self.unexplained_back_to(self.extent.start),
+                }
+            } else {
+                let earlier = &thread.pauses
+                    [..thread.pauses.partition_point(|pause| pause.start < self.time)];
+                match earlier
+                    .iter()
+                    .rfind(|pause| matches!(pause.kind, PauseKind::Asleep | PauseKind::Unknown))
+                {
+                    Some(pause) if pause.kind == PauseKind::Unknown => {
+                        self.active_back_to(pause.end);
+                        self.unexplained_back_to(pause.start);
+                    }
+                    Some(pause) => self.leave_sleep(pause),
+                    None => self.active_back_to(thread.life.start),
+                }
+            }
+        }
+    }
+
+    /// A process ends when one thread says so. What the others were doing until then delayed nothing.
+    fn leave_teardown(&mut self, exit: Nanos) {
+        let ender = self
+            .profile
+            .family
+            .of(self.thread.process)
+            .ender
+            .map(|ender| self.profile.thread(ender));
+        let ender = ender
+            .and_then(|ender| Some((ender, ender.exit?)))
+            .filter(|&(_, ended)| !self.is_joined && exit + GROUP_EXIT_SPREAD >= ended);
+        let (next, exit) = ender.unwrap_or((self.thread, exit));
+        self.step_back_to(exit, Some((Activity::Exit, Placeholder::Exit)), None, None);
+        self.thread = next;
+    }
+
+    fn leave_sleep(&mut self, pause: &'a Pause) {
+        let is_woken_by_now = self.time >= pause.ready;
+        self.active_back_to(pause.ready);
+        let cause = self.profile.wait_of(pause).map_or(Cause::Unknown, |wait| wait.cause);
+        let cause = match pause.waker {
+            Waker::Thread(_) if self.instant_crossings >= MAX_INSTANT_CROSSINGS => {
+                return self.unexplained_back_to(pause.start);
+            }
+            Waker::Thread(waker) => {
+                let waker = self.profile.thread(waker);
+                // An inferred waker may have stopped before the estimated wake-up, which was then earlier.
+                let stopped = waker
+                    .pauses_in(Span::new(self.time - Nanos(1), self.time))
+                    .first()
+                    .filter(|_| is_woken_by_now);
+                if let Some(stopped) = stopped.filter(|stopped| {
+                    stopped.start > pause.start && stopped.kind != PauseKind::Unknown
+                }) {
+                    let span = Span::new(stopped.start, self.time);
+                    let charged_to = Some((Activity::AwaitingCpu, self.profile.wait_stack(pause)));
+                    self.emit(Stretch { thread: self.thread.id, span, charged_to }, None, None);
+                }
+                (self.thread, self.is_inferred, self.is_joined) =
+                    (waker, !pause.has_wakeup, cause == Cause::Join);
+                self.instant_crossings += 1;
+                return;
+            }
+            Waker::Unknown if !ends_by_itself(cause) => PathCause::Untraced(cause),
+            Waker::Timer => PathCause::Waiting(Cause::Timer),
+            _ => PathCause::Waiting(cause),
+        };
+        self.step_back_to(pause.start, None, Some(cause), Some(pause));
+    }
+
+    fn active_back_to(&mut self, time: Nanos) {
+        self.step_back_to(time, None, None, None);
+    }
+
+    fn unexplained_back_to(&mut self, time: Nanos) {
+        self.step_back_to(
+            time,
+            Some((Activity::Unknown, Placeholder::Unexplained)),
+            Some(PathCause::Unexplained),
+            None,
+        );
+    }
+
+    fn step_back_to(
+        &mut self,
+        time: Nanos,
+        missing: Option<(Activity, Placeholder)>,
+        cause: Option<PathCause>,
+        sleep: Option<&'a Pause>,
+    ) {
+        let (thread, span) = (self.thread.id, Span::new(time, self.time));
+        let stretch = missing.map_or(Stretch::of(thread, span), |(activity, placeholder)| {
+            Stretch::missing(thread, span, activity, placeholder)
+        });
+        self.emit(stretch, cause, sleep);
+    }
+
+    fn emit(&mut self, mut stretch: Stretch, cause: Option<PathCause>, sleep: Option<&'a Pause>) {
+        if stretch.span.is_empty() {
+            return;
+        }
+        (self.time, self.instant_crossings) = (stretch.span.start, 0);
+        stretch.span = stretch.span.within(self.extent);
+        if !stretch.span.is_empty() {
+            (self.visit)(Step { stretch, cause, sleep, is_inferred: self.is_inferred });
+        }
+    }
+}
+
+/// Whether a wait is explained without knowing a waker.
+fn ends_by_itself(cause: Cause) -> bool {
+    matches!(
+        cause,
+        Cause::Timer
+            | Cause::Disk
+            | Cause::PageFault
+            | Cause::Terminal
+            | Cause::Stopped
+            | Cause::Kernel
+    )
+}

@@ -1,0 +1,166 @@
+//! Finds the CPU time that switch records miss or overstate, by comparing with the kernel's accounting.
+//!
+//! - The scheduler starts a thread's clock before its switch record is written: `[switch]`.
+//! - It stops the clock while the hypervisor runs something else: `[stolen]`.
+//! - A thread's events end before it is torn down: `[exit]`. A long teardown is watched. What then
+//!   remains of the kernel's total is shared among the brief ones, up to a limit, so that a real
+//!   disagreement still shows.
+//!
+//! It uses only definitions, so a range of a recording is corrected just as the whole is.
+
+use dwell_format::{Account, Definitions, Nanos, Span, Teardown};
+
+use crate::timeline::{Activity, Charge, Claim, Pause, PauseKind, Placeholder, Timeline};
+
+const MAX_SWITCH_COST: Nanos = Nanos::from_micros(200);
+/// A longer teardown would have been watched.
+const MAX_UNWATCHED_TEARDOWN: Nanos = Nanos::from_millis(5);
+/// How much more it takes to end a process than a thread.
+const PROCESS_EXIT_WEIGHT: u64 = 8;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Share {
+    part: Nanos,
+    whole: Nanos,
+}
+
+impl Share {
+    pub(super) fn of(self, time: Nanos) -> Nanos {
+        time.scaled(self.part.0, self.whole.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Correction {
+    /// For each arrival on a CPU.
+    pub(super) switch_cost: Nanos,
+    pub(super) stolen_share: Share,
+    teardown_cpu: Nanos,
+    torn_down_until: Nanos,
+}
+
+pub(super) struct Calibration {
+    by_thread: Vec<Correction>,
+    pub(super) comparable_cpu: Option<Nanos>,
+}
+
+impl Calibration {
+    pub(super) fn new(definitions: &Definitions) -> Self {
+        let mut by_thread = vec![Correction::default(); definitions.threads.len()];
+        let mut teardowns: Vec<Option<&Teardown>> = vec![None; by_thread.len()];
+        definitions
+            .teardowns
+            .iter()
+            .for_each(|teardown| teardowns[teardown.thread.index()] = Some(teardown));
+        let usual_switch_cost = mean_switch_cost(definitions.accounts.iter());
+        let process_ends = process_ends(definitions);
+        let is_counted = counted_by_kernel(definitions, &process_ends);
+
+        let (mut counted_cpu, mut unfinished) = (Nanos::ZERO, Vec::new());
+        for account in &definitions.accounts {
+            let (index, process) =
+                (account.thread.index(), definitions[account.thread].process.index());
+            let correction = &mut by_thread[index];
+            correction.switch_cost = account
+                .scheduler_running
+                .map_or(usual_switch_cost, |_| mean_switch_cost([account].into_iter()));
+            if let Some(by_scheduler) = account.scheduler_running {
+                let part = account.checked_running - by_scheduler - account.scheduler_lag;
+                correction.stolen_share =
+                    Share { part, whole: account.running.max(account.checked_running) };
+            }
+            let cpu = account.running + correction.switch_cost.times(account.arrivals)
+                - correction.stolen_share.of(account.running);
+            let Some(exit) = account.exit else { continue };
+            let mut room = MAX_UNWATCHED_TEARDOWN;
+            if let Some(teardown) = teardowns[index] {
+                correction.teardown_cpu =
+                    (teardown.scheduler_running - cpu).min(teardown.done_by - exit);
+                correction.torn_down_until = teardown.last_seen;
+                room = if teardown.is_final {
+                    Nanos::ZERO
+                } else {
+                    teardown.done_by - exit - correction.teardown_cpu
+                };
+            }
+            if is_counted[process] {
+                counted_cpu += cpu + correction.teardown_cpu;
+                unfinished.push((
+                    index,
+                    room,
+                    if process_ends[process] == exit { PROCESS_EXIT_WEIGHT } else { 1 },
+                ));
+            }
+        }
+
+        let kernel_total = definitions
+            .outcome
+            .first()
+            .and_then(|outcome| Some(outcome.user_time? + outcome.kernel_time?));
+        let mut left = kernel_total.filter(|_| definitions.losses.is_empty()).unwrap_or_default()
+            - counted_cpu;
+        let mut weight_left: u64 = unfinished.iter().map(|&(.., weight)| weight).sum();
+        unfinished.sort_by_key(|&(_, room, weight)| room.scaled(1, weight));
+        for (index, room, weight) in unfinished {
+            let share = left.scaled(weight, weight_left).min(room);
+            by_thread[index].teardown_cpu += share;
+            (left, weight_left, counted_cpu) =
+                (left - share, weight_left - weight, counted_cpu + share);
+        }
+        Self { by_thread, comparable_cpu: kernel_total.map(|_| counted_cpu) }
+    }
+
+    pub(super) fn of(&self, thread: usize) -> Correction {
+        self.by_thread[thread]
+    }
+}
+
+impl Correction {
+    pub(super) fn append_teardown(&self, timeline: &mut Timeline, recording_end: Nanos) {
+        let Some(exit) = timeline.exit else { return };
+        let end = (exit + self.teardown_cpu).max(self.torn_down_until).min(recording_end).max(exit);
+        let off_cpu = Span::new(exit, end - self.teardown_cpu);
+        if !off_cpu.is_empty() {
+            timeline.pauses.push(Pause::new(PauseKind::Preempted, off_cpu));
+        }
+        timeline.claims.push(Claim {
+            end,
+            charge: Charge::Missing(Placeholder::Exit),
+            activity: Activity::Exit,
+        });
+        timeline.life.end = end;
+    }
+}
+
+fn mean_switch_cost<'a>(accounts: impl Iterator<Item = &'a Account>) -> Nanos {
+    let surplus = |account: &Account| {
+        Some((account.scheduler_running? - account.checked_running, account.checked_arrivals))
+    };
+    let (time, arrivals) = accounts
+        .filter_map(surplus)
+        .fold((Nanos::ZERO, 0_u64), |sum, part| (sum.0 + part.0, sum.1.saturating_add(part.1)));
+    time.scaled(1, arrivals).min(MAX_SWITCH_COST)
+}
+
+/// When each process's last thread exited; `Nanos::MAX` for one that lived on.
+fn process_ends(definitions: &Definitions) -> Vec<Nanos> {
+    let mut ends = vec![Nanos::ZERO; definitions.processes.len()];
+    for account in &definitions.accounts {
+        let end = &mut ends[definitions[account.thread].process.index()];
+        *end = account.exit.unwrap_or(Nanos::MAX).max(*end);
+    }
+    ends
+}
+
+/// The kernel's total takes in a process only if each of its ancestors outlived it and could wait for it.
+fn counted_by_kernel(definitions: &Definitions, ends: &[Nanos]) -> Vec<bool> {
+    let mut counted: Vec<bool> = Vec::with_capacity(ends.len());
+    for (index, process) in definitions.processes.iter().enumerate() {
+        counted.push(
+            process.parent.is_none_or(|parent| {
+                counted[parent.index()] && ends[index] <= ends[parent.index()]
+            }),
+        );
+    }
+    counted
+}

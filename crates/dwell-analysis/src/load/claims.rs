@@ -1,0 +1,142 @@
+//! Divides a thread's running time among its samples.
+//!
+//! Think of the running time as one line with the pauses taken out. Each sample claims one period of it,
+//! as close before the sample as the other claims allow. A claim is never stretched, so what remains is
+//! time that no sample stands for, and it gets a placeholder:
+//!
+//! - the sampling clock on each CPU stops short of its next tick when the thread ends: `[unsampled]`;
+//! - where the kernel may not be sampled, the ticks in it are dropped: `[kernel]`;
+//! - the hypervisor ran something else: `[stolen]`.
+
+use dwell_format::{Access, Nanos, Sampler, Setup, Span};
+
+use super::calibration::Share;
+use super::losses;
+use crate::symbols::Symbols;
+use crate::timeline::{Activity, Charge, Claim, Pause, Placeholder, Timeline};
+
+pub(super) struct Sampling<'a> {
+    pub(super) setup: &'a Setup,
+    pub(super) symbols: &'a Symbols,
+    pub(super) lost: &'a [Span],
+}
+
+impl Sampling<'_> {
+    pub(super) fn claims(
+        &self,
+        timeline: &Timeline,
+        ticks: u64,
+        running_by_cpu: &[(u32, Nanos)],
+        stolen_share: Share,
+    ) -> Vec<Claim> {
+        let samples =
+            timeline.samples_in(Span::new(timeline.life.start, timeline.life.end + Nanos(1)));
+        let (count, running) = (samples.len() as u64, timeline.running_in(timeline.life));
+        let mut stolen = stolen_share.of(running);
+        let ticks = if self.setup.sampler == Sampler::Cycles { ticks } else { count };
+        let ticked = self.setup.period.times(ticks).min(running - stolen);
+        let width = ticked.scaled(1, count);
+
+        let mut line = RunningLine::new(timeline);
+        let mut ends: Vec<Nanos> = Vec::with_capacity(samples.len());
+        for sample in samples {
+            ends.push(
+                line.position_at(sample.time).max(ends.last().copied().unwrap_or_default() + width),
+            );
+        }
+        ends.iter_mut().rev().fold(running, |limit, end| {
+            *end = limit.min(*end);
+            *end - width
+        });
+
+        let unclaimed = running - width.times(count);
+        let hides_kernel =
+            self.setup.access != Some(Access::Full) && self.setup.sampler != Sampler::None;
+        let cut_off: Nanos = running_by_cpu
+            .iter()
+            .map(|(_, time)| Nanos(time.0.checked_rem(self.setup.period.0).unwrap_or(0)))
+            .sum();
+        let mut in_kernel =
+            if hides_kernel { running - ticked - stolen - cut_off } else { Nanos::ZERO };
+        // The last of the unclaimed time is what the clock did not reach. The rest is of both other kinds.
+        let mut before_cut_off = if hides_kernel { in_kernel + stolen } else { unclaimed };
+
+        let mut line = RunningLine::new(timeline);
+        let mut claims = Vec::with_capacity(samples.len() + 1);
+        let (mut position, mut time) = (Nanos::ZERO, timeline.life.start);
+        let mut claim = |length: Nanos, mut charge, mut activity| {
+            if length > Nanos::ZERO {
+                position += length;
+                let span = Span::new(time, line.time_at(position));
+                if activity != Activity::Stolen
+                    && matches!(charge, Charge::Missing(_))
+                    && !losses::overlapping(self.lost, span).is_empty()
+                {
+                    (charge, activity) = (Charge::Missing(Placeholder::Lost), Activity::Unsampled);
+                }
+                claims.push(Claim { end: span.end, charge, activity });
+                time = span.end;
+            }
+        };
+        let mut claimed_until = Nanos::ZERO;
+        for (sample, end) in samples.iter().map(Some).zip(ends).chain([(None, running + width)]) {
+            let gap = end - width - claimed_until;
+            let stolen_here = stolen.scaled(gap.min(before_cut_off).0, before_cut_off.0);
+            let kernel_here = in_kernel.min(gap - stolen_here);
+            (before_cut_off, stolen, in_kernel) =
+                (before_cut_off - gap, stolen - stolen_here, in_kernel - kernel_here);
+            claim(stolen_here, Charge::Missing(Placeholder::Stolen), Activity::Stolen);
+            claim(kernel_here, Charge::Missing(Placeholder::Kernel), Activity::Kernel);
+            claim(
+                gap - stolen_here - kernel_here,
+                Charge::Missing(Placeholder::Unsampled),
+                Activity::Unsampled,
+            );
+            if let Some(sample) = sample {
+                let activity = if self.symbols.is_in_kernel(sample.stack) {
+                    Activity::Kernel
+                } else {
+                    Activity::User
+                };
+                claim(width, Charge::Stack(sample.stack), activity);
+            }
+            claimed_until = end;
+        }
+        claims
+    }
+}
+
+/// Converts between times and amounts of running time. It only moves forwards.
+struct RunningLine<'a> {
+    pauses: &'a [Pause],
+    time: Nanos,
+    position: Nanos,
+}
+
+impl<'a> RunningLine<'a> {
+    fn new(timeline: &'a Timeline) -> Self {
+        Self { pauses: &timeline.pauses, time: timeline.life.start, position: Nanos::ZERO }
+    }
+
+    fn pass_pauses_while(&mut self, is_passed: impl Fn(&Self, &Pause) -> bool) {
+        while let Some((pause, rest)) =
+            self.pauses.split_first().filter(|(pause, _)| is_passed(self, pause))
+        {
+            *self = Self {
+                pauses: rest,
+                time: pause.end,
+                position: self.position + (pause.start - self.time),
+            };
+        }
+    }
+
+    fn position_at(&mut self, time: Nanos) -> Nanos {
+        self.pass_pauses_while(|_, pause| pause.start <= time);
+        self.position + (time - self.time)
+    }
+
+    fn time_at(&mut self, position: Nanos) -> Nanos {
+        self.pass_pauses_while(|line, pause| line.position + (pause.start - line.time) < position);
+        self.time + (position - self.position)
+    }
+}

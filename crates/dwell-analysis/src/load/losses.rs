@@ -1,0 +1,76 @@
+//! Marks the time in which the kernel dropped scheduling records as unknown, for every thread.
+
+use dwell_format::{Definitions, LossKind, Span};
+
+use crate::timeline::{Pause, PauseKind, Timeline};
+
+/// In order and without overlaps.
+pub(super) fn windows(definitions: &Definitions, kind: LossKind) -> Vec<Span> {
+    let of_kind = definitions.losses.iter().filter(|loss| loss.kind == kind);
+    let mut windows: Vec<Span> = of_kind
+        .map(|loss| Span::new(loss.start, loss.end))
+        .filter(|span| !span.is_empty())
+        .collect();
+    windows.sort_unstable_by_key(|window| window.start);
+    windows.dedup_by(|next, kept| {
+        let touches = next.start <= kept.end;
+        if touches {
+            kept.end = kept.end.max(next.end);
+        }
+        touches
+    });
+    windows
+}
+
+pub(super) fn overlapping(windows: &[Span], span: Span) -> &[Span] {
+    let first = windows.partition_point(|window| window.end <= span.start);
+    windows
+        .get(first..windows.partition_point(|window| window.start < span.end))
+        .unwrap_or_default()
+}
+
+pub(super) fn mark_unknown(timeline: &mut Timeline, all_windows: &[Span]) {
+    let life = timeline.life;
+    let mut windows: Vec<Span> =
+        overlapping(all_windows, life).iter().map(|window| window.within(life)).collect();
+    if windows.is_empty() {
+        return;
+    }
+    // A thread that seems to run on without a sign of life may have lost its exit record.
+    let last_sign = timeline
+        .pauses
+        .last()
+        .map(|pause| pause.end)
+        .max(timeline.samples.last().map(|sample| sample.time))
+        .max(timeline.exit);
+    if let Some(silent) = windows.iter().position(|window| Some(window.end) > last_sign) {
+        windows.truncate(silent + 1);
+        windows[silent].end = life.end;
+    }
+    let mut pauses: Vec<Pause> =
+        windows.iter().map(|&window| Pause::new(PauseKind::Unknown, window)).collect();
+    for pause in &timeline.pauses {
+        let mut rest = *pause;
+        for window in overlapping(&windows, Span::new(pause.start, pause.end)) {
+            if rest.start < window.start {
+                pauses.push(Pause {
+                    wait: rest.wait,
+                    is_stand_in: rest.is_stand_in,
+                    ..Pause::new(rest.kind, Span::new(rest.start, window.start))
+                });
+            }
+            // The thread may have gone on to another wait meanwhile.
+            rest = Pause {
+                start: window.end,
+                ready: rest.ready.max(window.end),
+                is_stand_in: true,
+                ..rest
+            };
+        }
+        if rest.start < rest.end {
+            pauses.push(rest);
+        }
+    }
+    pauses.sort_by_key(|pause| pause.start);
+    timeline.pauses = pauses;
+}

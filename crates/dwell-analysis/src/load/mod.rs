@@ -1,0 +1,146 @@
+//! Builds each thread's timeline from events. Each step that goes beyond the records has its own file.
+
+mod calibration;
+mod claims;
+mod epochs;
+mod latency;
+mod losses;
+mod stand_ins;
+mod switches;
+
+use dwell_format::{Definitions, Events, Holder, LossKind, Nanos, Recording, Span, StackId, Wait};
+use rustc_hash::FxHashMap;
+
+use crate::graph::family::Family;
+use crate::graph::objects::Objects;
+use crate::graph::wakers;
+use crate::profile::Profile;
+use crate::symbols::Symbols;
+use crate::timeline::{CpuSample, Timeline};
+use calibration::Calibration;
+use switches::RawThread;
+
+pub struct Loader {
+    threads: Vec<RawThread>,
+    waits: Vec<Wait>,
+    holders: Vec<Holder>,
+    weighted_samples: FxHashMap<StackId, (u64, u64)>,
+    latest: Nanos,
+}
+
+impl Loader {
+    pub fn new(definitions: &Definitions) -> Self {
+        Self {
+            threads: definitions.threads.iter().map(|_| RawThread::default()).collect(),
+            waits: Vec::new(),
+            holders: Vec::new(),
+            weighted_samples: FxHashMap::default(),
+            latest: Nanos::ZERO,
+        }
+    }
+
+    /// Takes the next chunk, whose ids must all be defined.
+    pub fn add(&mut self, events: Events) {
+        for wakeup in events.wakeups {
+            self.threads[wakeup.thread.index()].wakeups.push_back(wakeup);
+        }
+        for switch in events.carried_switches.iter().chain(&events.switches) {
+            self.threads[switch.thread.index()].switch(switch);
+            self.latest = self.latest.max(switch.time);
+        }
+        for wait in events.carried_waits.into_iter().chain(events.waits) {
+            self.threads[wait.thread.index()].attach_wait(wait.time, self.waits.len() as u32);
+            self.waits.push(wait);
+        }
+        for sample in events.samples {
+            if let (Some(time), Some(thread), None) = (sample.time, sample.thread, sample.weight) {
+                self.threads[thread.index()].timeline.samples.push(CpuSample {
+                    time,
+                    stack: sample.stack,
+                    resource: sample.resource,
+                });
+                self.latest = self.latest.max(time);
+            } else {
+                let (weight, count) = self.weighted_samples.entry(sample.stack).or_default();
+                (*weight, *count) = (weight.saturating_add(sample.weight.unwrap_or(1)), *count + 1);
+            }
+        }
+        events.ticks.iter().for_each(|tick| self.threads[tick.thread.index()].ticks += 1);
+        events
+            .delays
+            .into_iter()
+            .for_each(|delay| self.threads[delay.thread.index()].delays.push(delay));
+        events
+            .syscalls
+            .into_iter()
+            .for_each(|call| self.threads[call.thread.index()].timeline.syscalls.push(call));
+        for row in events.waker_stacks {
+            self.threads[row.waker.index()]
+                .timeline
+                .waker_stacks
+                .push((row.woken, row.time, row.stack));
+        }
+        self.holders.extend(events.holders);
+    }
+
+    /// `range` is what the chunks were read for. Without `inlined`, inlined calls count as their callers.
+    pub fn finish(
+        self,
+        Recording { definitions, end, is_cut }: Recording,
+        range: Span,
+        inlined: bool,
+    ) -> Profile {
+        let setup = definitions.setup.first().cloned().unwrap_or_default();
+        let end = definitions.outcome.first().map_or(end, |outcome| outcome.end);
+        let loaded_until = end.min(range.end.max(self.latest));
+        let symbols = Symbols::new(&definitions, inlined);
+        let calibration = Calibration::new(&definitions);
+        let [lost_switches, lost_samples] = [LossKind::Scheduling, LossKind::Samples]
+            .map(|kind| losses::windows(&definitions, kind));
+        let sampling = claims::Sampling { setup: &setup, symbols: &symbols, lost: &lost_samples };
+
+        let threads =
+            self.threads.into_iter().zip(epochs::of_all(&definitions)).zip(&definitions.threads);
+        let threads = threads.enumerate().map(|(index, ((mut raw, epochs), thread))| {
+            let correction = calibration.of(index);
+            raw.close(loaded_until);
+            let RawThread { timeline, delays, ticks, running_by_cpu, .. } = raw;
+            let mut timeline = Timeline {
+                id: dwell_format::ThreadId(index as u32),
+                process: thread.process,
+                epochs,
+                ..timeline
+            };
+            timeline.samples.sort_by_key(|sample| sample.time);
+            timeline.waker_stacks.sort_unstable();
+            losses::mark_unknown(&mut timeline, &lost_switches);
+            latency::place_wakeups(&mut timeline.pauses, &delays, correction.switch_cost);
+            stand_ins::assign(&mut timeline.pauses);
+            timeline.claims =
+                sampling.claims(&timeline, ticks, &running_by_cpu, correction.stolen_share);
+            correction.append_teardown(&mut timeline, end);
+            timeline
+        });
+        let threads: Vec<Timeline> = threads.collect();
+        let (objects, waits) = Objects::new(&definitions, &symbols, self.waits, self.holders);
+        let mut profile = Profile {
+            family: Family::new(&definitions, &threads),
+            weighted_samples: self
+                .weighted_samples
+                .into_iter()
+                .map(|(stack, (weight, count))| (stack, weight, count))
+                .collect(),
+            comparable_cpu: calibration.comparable_cpu,
+            definitions,
+            setup,
+            symbols,
+            end,
+            is_cut,
+            threads,
+            waits,
+            objects,
+        };
+        wakers::infer(&mut profile);
+        profile
+    }
+}

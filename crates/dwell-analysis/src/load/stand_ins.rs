@@ -1,0 +1,51 @@
+//! Gives a sleep that was never looked at the stack of one that was.
+//!
+//! The recorder sees a short sleep with a chance in proportion to its length. So among one thread's
+//! sleeps of like length, the seen ones are a fair sample, and the nearest in time stands in.
+
+use dwell_format::Nanos;
+
+use crate::timeline::{Pause, PauseKind};
+
+/// Length classes are half an octave wide.
+const CLASSES: usize = 128;
+/// A sleep this long was bound to be seen, so something else is wrong with it.
+const LONGEST_UNSEEN: Nanos = Nanos::from_millis(50);
+const CLASS_REACH: usize = 2;
+/// A look takes several microseconds itself, so the briefest sleeps are only ever seen through longer ones.
+const BRIEF: Nanos = Nanos::from_micros(100);
+const BRIEF_CLASS_REACH: usize = 10;
+
+fn class_of(length: Nanos) -> usize {
+    u128::from(length.0).pow(2).checked_ilog2().unwrap_or(0) as usize
+}
+
+pub(super) fn assign(pauses: &mut [Pause]) {
+    if pauses.iter().all(|pause| pause.wait.is_none()) {
+        return;
+    }
+    let mut seen: Vec<Vec<(Nanos, u32)>> = vec![Vec::new(); CLASSES];
+    for pause in pauses.iter().filter(|pause| pause.is_finished) {
+        seen[class_of(pause.length())].extend(pause.wait.map(|wait| (pause.start, wait)));
+    }
+    let is_unseen = |pause: &&mut Pause| {
+        pause.kind == PauseKind::Asleep && pause.wait.is_none() && pause.length() < LONGEST_UNSEEN
+    };
+    for pause in pauses.iter_mut().filter(is_unseen) {
+        let class = class_of(pause.length());
+        let reach = if pause.length() < BRIEF { BRIEF_CLASS_REACH } else { CLASS_REACH };
+        let mut classes =
+            (0..=reach).flat_map(|distance| [class.saturating_sub(distance), class + distance]);
+        let Some(alike) =
+            classes.find_map(|class| seen.get(class).filter(|alike| !alike.is_empty()))
+        else {
+            continue;
+        };
+        let later = alike.partition_point(|&(start, _)| start < pause.start);
+        let neighbours = alike[later.saturating_sub(1)..].iter().take(2);
+        pause.wait = neighbours
+            .min_by_key(|(start, _)| start.0.abs_diff(pause.start.0))
+            .map(|&(_, wait)| wait);
+        pause.is_stand_in = true;
+    }
+}

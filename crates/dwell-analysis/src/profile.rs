@@ -1,0 +1,97 @@
+//! A loaded recording.
+
+use dwell_format::{Definitions, Nanos, Outcome, Pid, Setup, StackId, StringId, ThreadId, Tid};
+
+use crate::graph::family::Family;
+use crate::graph::objects::{Objects, SeenWait};
+use crate::symbols::Symbols;
+use crate::timeline::{Charge, Pause, Placeholder, Slice, Timeline};
+
+pub struct Profile {
+    pub(crate) definitions: Definitions,
+    pub(crate) setup: Setup,
+    pub(crate) symbols: Symbols,
+    pub(crate) end: Nanos,
+    pub(crate) is_cut: bool,
+    /// By `ThreadId`.
+    pub(crate) threads: Vec<Timeline>,
+    pub(crate) family: Family,
+    pub(crate) waits: Vec<SeenWait>,
+    pub(crate) objects: Objects,
+    /// Samples that bring their own weight, and how many there were of each stack.
+    pub(crate) weighted_samples: Vec<(StackId, u64, u64)>,
+    /// The ledger's CPU time for those threads that the kernel's own total covers.
+    pub(crate) comparable_cpu: Option<Nanos>,
+}
+
+/// How a thread is shown.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ThreadLabel {
+    pub pid: Pid,
+    pub tid: Tid,
+    pub process: String,
+    pub thread: String,
+    pub command_line: Option<String>,
+}
+
+impl Profile {
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.definitions.outcome.first()
+    }
+
+    pub fn symbols(&self) -> &Symbols {
+        &self.symbols
+    }
+
+    pub fn text(&self, id: StringId) -> &str {
+        self.definitions.text(id)
+    }
+
+    /// Whether it knows when threads ran and slept. An import may not.
+    pub fn has_timelines(&self) -> bool {
+        !self.threads.is_empty() || self.setup.access.is_some()
+    }
+
+    pub(crate) fn thread(&self, id: ThreadId) -> &Timeline {
+        &self.threads[id.index()]
+    }
+
+    pub(crate) fn wait_of(&self, pause: &Pause) -> Option<&SeenWait> {
+        self.waits.get(pause.wait? as usize)
+    }
+
+    pub(crate) fn wait_stack(&self, pause: &Pause) -> Charge {
+        self.wait_of(pause)
+            .map_or(Charge::Missing(Placeholder::Unsampled), |wait| Charge::Stack(wait.stack))
+    }
+
+    pub(crate) fn slices<'a>(
+        &'a self,
+        thread: ThreadId,
+        window: dwell_format::Span,
+        visit: impl FnMut(Slice<'a>),
+    ) {
+        self.thread(thread).slices(window, |pause| self.wait_stack(pause), visit);
+    }
+
+    pub(crate) fn name_or_unknown(&self, name: Option<StringId>) -> &str {
+        name.map_or("[unknown]", |name| self.text(name))
+    }
+
+    pub(crate) fn label(&self, id: ThreadId, time: Nanos) -> ThreadLabel {
+        let (thread, epoch) = (&self.definitions[id], self.thread(id).epoch_at(time));
+        ThreadLabel {
+            pid: self.definitions[thread.process].pid,
+            tid: thread.tid,
+            process: self.name_or_unknown(epoch.and_then(|epoch| epoch.process_name)).to_owned(),
+            thread: self.name_or_unknown(epoch.and_then(|epoch| epoch.thread_name)).to_owned(),
+            command_line: epoch
+                .and_then(|epoch| epoch.command_line)
+                .map(|text| self.text(text).to_owned()),
+        }
+    }
+}

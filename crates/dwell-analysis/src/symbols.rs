@@ -1,0 +1,186 @@
+//! The functions and source lines of frames, with inlined calls spelled out.
+
+use std::ops::Range;
+use std::path::Path;
+
+use dwell_format::{Definitions, Ending, FrameId, ModuleId, ModuleKind, StackId, StringId};
+use rustc_hash::FxHashMap;
+
+use crate::system_code;
+use crate::timeline::{Charge, Placeholder};
+
+const CUT: &str = "[cut]";
+
+/// Functions of one name in modules of one name are the same function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Function {
+    pub name: String,
+    /// A file name without its directory.
+    pub module: Option<String>,
+    pub is_kernel: bool,
+    /// Part of the kernel, the C library or a language's runtime, and so not the program's own.
+    pub is_system: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    /// An index into `Symbols::functions`.
+    pub function: usize,
+    pub file: Option<StringId>,
+    pub line: Option<u32>,
+}
+
+#[derive(Clone, Copy)]
+struct Link {
+    caller: Option<StackId>,
+    frame: FrameId,
+    ending: Ending,
+}
+
+pub struct Symbols {
+    functions: Vec<Function>,
+    /// One for each placeholder, one for `[cut]`, and then those of the frames.
+    locations: Vec<Location>,
+    frames: Vec<Range<usize>>,
+    stacks: Vec<Link>,
+    unnamed_frames: usize,
+}
+
+impl Symbols {
+    /// Without `inlined`, a frame is only the function that holds its machine code.
+    pub(crate) fn new(definitions: &Definitions, inlined: bool) -> Self {
+        let link = |stack: &dwell_format::Stack| Link {
+            caller: stack.caller,
+            frame: stack.frame,
+            ending: stack.ending,
+        };
+        let mut symbols = Self {
+            functions: Vec::new(),
+            locations: Vec::new(),
+            frames: vec![0..0; definitions.frames.len()],
+            stacks: definitions.stacks.iter().map(link).collect(),
+            unnamed_frames: 0,
+        };
+        let module_names: Vec<String> =
+            definitions.modules.iter().map(|module| file_name(&module.path)).collect();
+        let mut known = FxHashMap::default();
+        let mut locate = |symbols: &mut Self, name: &str, module: Option<ModuleId>, file, line| {
+            let is_kernel =
+                module.is_some_and(|module| definitions[module].kind == ModuleKind::Kernel);
+            let module = module.map(|module| module_names[module.index()].as_str());
+            let function = *known.entry((name.to_owned(), module)).or_insert_with(|| {
+                let is_system = is_kernel || system_code::is_system(name, module);
+                symbols.functions.push(Function {
+                    name: name.to_owned(),
+                    module: module.map(str::to_owned),
+                    is_kernel,
+                    is_system,
+                });
+                symbols.functions.len() - 1
+            });
+            symbols.locations.push(Location { function, file, line });
+        };
+        for name in Placeholder::ALL.map(Placeholder::name).into_iter().chain([CUT]) {
+            locate(&mut symbols, name, None, None, None);
+        }
+        for names in definitions.frame_names.chunk_by(|a, b| a.frame == b.frame) {
+            let (frame, first) = (names[0].frame, symbols.locations.len());
+            for name in &names[if inlined { 0 } else { names.len() - 1 }..] {
+                locate(
+                    &mut symbols,
+                    definitions.text(name.function),
+                    definitions[frame].module,
+                    name.file,
+                    name.line,
+                );
+            }
+            symbols.frames[frame.index()] = first..symbols.locations.len();
+        }
+        for (index, frame) in definitions.frames.iter().enumerate() {
+            if symbols.frames[index].is_empty() {
+                let module_name =
+                    frame.module.map_or("[unknown]", |module| &module_names[module.index()]);
+                let name = format!("{module_name}+{:#x}", frame.address.unwrap_or_default().0);
+                locate(&mut symbols, &name, frame.module, None, None);
+                symbols.frames[index] = symbols.locations.len() - 1..symbols.locations.len();
+                symbols.unnamed_frames += 1;
+            }
+        }
+        symbols
+    }
+
+    pub fn functions(&self) -> &[Function] {
+        &self.functions
+    }
+
+    /// Frames whose names never reached the file.
+    pub(crate) fn unnamed_frames(&self) -> usize {
+        self.unnamed_frames
+    }
+
+    /// Innermost first; a stack that does not reach its thread's entry ends with `[cut]`.
+    pub fn locations(&self, charge: Charge) -> impl Iterator<Item = Location> + Clone {
+        let (stack, last) = match charge {
+            Charge::Stack(stack) => {
+                (Some(stack), self.ending(stack).is_cut().then_some(Placeholder::ALL.len()))
+            }
+            Charge::Missing(placeholder) => (None, Some(placeholder as usize)),
+        };
+        let links = std::iter::successors(stack, |stack| self.stacks[stack.index()].caller);
+        links
+            .flat_map(|stack| self.of_top_frame(stack))
+            .chain(last.map(|index| &self.locations[index]))
+            .copied()
+    }
+
+    pub(crate) fn functions_of(&self, charge: Charge) -> impl Iterator<Item = &Function> + Clone {
+        self.locations(charge).map(|location| &self.functions[location.function])
+    }
+
+    /// The innermost place in the program's own code; failing that, the innermost outside the kernel.
+    pub(crate) fn own_location(&self, charge: Charge) -> Location {
+        let mut locations = self.locations(charge);
+        let own = locations.clone().find(|location| !self.functions[location.function].is_system);
+        let in_user_mode =
+            locations.clone().find(|location| !self.functions[location.function].is_kernel);
+        own.or(in_user_mode)
+            .or(locations.next())
+            .unwrap_or(self.locations[Placeholder::Unsampled as usize])
+    }
+
+    pub(crate) fn ending(&self, stack: StackId) -> Ending {
+        self.stacks[stack.index()].ending
+    }
+
+    pub(crate) fn is_in_kernel(&self, stack: StackId) -> bool {
+        self.of_top_frame(stack)
+            .first()
+            .is_some_and(|location| self.functions[location.function].is_kernel)
+    }
+
+    /// For each stack, whether any of its functions is among those marked.
+    pub(crate) fn stacks_through(&self, marked: &[bool]) -> Vec<bool> {
+        let is_cut_marked = marked[self.locations[Placeholder::ALL.len()].function];
+        let mut through = Vec::with_capacity(self.stacks.len());
+        for (index, link) in self.stacks.iter().enumerate() {
+            let here = self
+                .of_top_frame(StackId(index as u32))
+                .iter()
+                .any(|location| marked[location.function]);
+            through.push(
+                here || link.caller.map_or(is_cut_marked && link.ending.is_cut(), |caller| {
+                    through[caller.index()]
+                }),
+            );
+        }
+        through
+    }
+
+    fn of_top_frame(&self, stack: StackId) -> &[Location] {
+        &self.locations[self.frames[self.stacks[stack.index()].frame.index()].clone()]
+    }
+}
+
+pub(crate) fn file_name(path: &str) -> String {
+    Path::new(path).file_name().map_or(path.into(), |name| name.to_string_lossy()).into_owned()
+}

@@ -1,0 +1,132 @@
+//! Tells runtime code from the program's own, and reads a futex's purpose off the runtime's functions.
+
+use dwell_format::Cause;
+
+const SYSTEM_MODULES: [&str; 13] = [
+    "libc.so",
+    "libc-2",
+    "libpthread",
+    "ld-linux",
+    "ld-musl",
+    "libm.so",
+    "libdl",
+    "librt",
+    "libstdc++",
+    "libc++",
+    "libgcc_s",
+    "libstd-",
+    "[",
+];
+
+/// Runtimes that are linked or inlined into the program. C reserves names that begin with two underscores.
+const SYSTEM_PREFIXES: [&str; 15] = [
+    "[",
+    "__",
+    "_start",
+    "_IO_",
+    "_dl_",
+    "std::",
+    "core::",
+    "alloc::",
+    "libc::",
+    "parking_lot",
+    "lock_api::",
+    "pthread_",
+    "sem_",
+    "futex_",
+    "lll_",
+];
+
+/// The C library's waiting functions, for a program that has it linked in.
+const LIBC_WAITS: [&str; 22] = [
+    "syscall",
+    "sleep",
+    "usleep",
+    "nanosleep",
+    "clock_nanosleep",
+    "read",
+    "write",
+    "pread",
+    "pwrite",
+    "poll",
+    "ppoll",
+    "select",
+    "pselect",
+    "epoll_wait",
+    "wait",
+    "waitpid",
+    "wait4",
+    "waitid",
+    "pause",
+    "fsync",
+    "start_thread",
+    "clone3",
+];
+
+pub(crate) fn is_system(function: &str, module: Option<&str>) -> bool {
+    // A trait method is its type's: `<std::fs::File as std::io::Read>::read`.
+    let path = function.trim_start_matches(['<', '&']).trim_start_matches("mut ");
+    module.is_some_and(|module| SYSTEM_MODULES.iter().any(|prefix| module.starts_with(prefix)))
+        || SYSTEM_PREFIXES.iter().any(|prefix| path.starts_with(prefix))
+        || LIBC_WAITS.contains(&function)
+        || function.ends_with("@plt")
+}
+
+/// Where a kind of lock keeps the futex that threads sleep on, which may differ between its waiters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FutexLayout {
+    /// The futex's address identifies the object.
+    Single,
+    /// Two futexes share the 8-byte word at this offset.
+    Pair(u64),
+    /// The futex belongs to the waiting thread.
+    PerThread,
+}
+
+const FUTEX_USERS: [(&str, Cause, FutexLayout); 23] = [
+    ("pthread_mutex_", Cause::Mutex, FutexLayout::Single),
+    ("lll_lock_wait", Cause::Mutex, FutexLayout::Single),
+    ("mtx_lock", Cause::Mutex, FutexLayout::Single),
+    ("pthread_rwlock_", Cause::RwLock, FutexLayout::Pair(8)),
+    ("pthread_cond_", Cause::Condition, FutexLayout::Pair(40)),
+    ("std::condition_variable", Cause::Condition, FutexLayout::Pair(40)),
+    ("pthread_join", Cause::Join, FutexLayout::Single),
+    ("pthread_clockjoin", Cause::Join, FutexLayout::Single),
+    ("std::thread::join", Cause::Join, FutexLayout::Single),
+    ("unix::Thread::join", Cause::Join, FutexLayout::Single),
+    ("futex::Mutex", Cause::Mutex, FutexLayout::Single),
+    ("futex_mutex::Mutex", Cause::Mutex, FutexLayout::Single),
+    ("futex::RwLock", Cause::RwLock, FutexLayout::Single),
+    ("futex_rwlock::RwLock", Cause::RwLock, FutexLayout::Single),
+    ("futex::Condvar", Cause::Condition, FutexLayout::Single),
+    ("condvar::Condvar::wait", Cause::Condition, FutexLayout::PerThread),
+    ("condvar::Condvar>::wait", Cause::Condition, FutexLayout::PerThread),
+    ("raw_mutex::RawMutex", Cause::Mutex, FutexLayout::PerThread),
+    ("raw_rwlock::RawRwLock", Cause::RwLock, FutexLayout::PerThread),
+    ("word_lock::WordLock", Cause::Futex, FutexLayout::Single),
+    ("futex::Parker", Cause::Futex, FutexLayout::Single),
+    ("sem_wait", Cause::Futex, FutexLayout::Single),
+    ("pthread_barrier_wait", Cause::Futex, FutexLayout::Single),
+];
+
+/// What a futex is, if this function on the waiter's stack shows it.
+pub(crate) fn futex_used_by(function: &str) -> Option<(Cause, FutexLayout)> {
+    // Template arguments name other things than the function.
+    let path = function.trim_start_matches('<').split('<').next()?;
+    FUTEX_USERS
+        .iter()
+        .find(|(part, ..)| path.contains(part))
+        .map(|&(_, cause, layout)| (cause, layout))
+}
+
+/// Rust's rwlock has its writers sleep on a second futex, this far after the first.
+pub(crate) fn futex_offset_in(function: &str) -> u64 {
+    if function.contains("RwLock") && function.ends_with("::write_contended") { 4 } else { 0 }
+}
+
+/// The system call that a kernel function is the entry of.
+pub(crate) fn syscall_entered_by(function: &str) -> Option<&str> {
+    ["__x64_sys_", "__arm64_sys_", "__do_sys_", "__se_sys_", "ksys_"]
+        .iter()
+        .find_map(|prefix| function.strip_prefix(prefix))
+}

@@ -1,0 +1,57 @@
+//! The threads' lifetimes, divided by activity.
+
+use dwell_format::Nanos;
+
+use crate::metric::NoSuchData;
+use crate::profile::Profile;
+use crate::selection::Selection;
+use crate::timeline::Activity;
+
+const ACTIVITIES: usize = Activity::Unknown as usize + 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ledger([Nanos; ACTIVITIES]);
+
+impl Ledger {
+    pub fn of(selection: &Selection<'_>) -> Result<Self, NoSuchData> {
+        selection.require_timelines()?;
+        let mut ledger = Self::default();
+        selection.slices(|_, slice| ledger.add(slice.activity, slice.span.length()));
+        Ok(ledger)
+    }
+
+    pub(crate) fn add(&mut self, activity: Activity, time: Nanos) {
+        self.0[activity as usize] += time;
+    }
+
+    pub fn get(&self, activity: Activity) -> Nanos {
+        self.0[activity as usize]
+    }
+
+    pub fn total(&self) -> Nanos {
+        self.0.into_iter().sum()
+    }
+
+    pub fn runnable(&self) -> Nanos {
+        self.get(Activity::Preempted) + self.get(Activity::AwaitingCpu) + self.get(Activity::Stolen)
+    }
+
+    pub fn cpu(&self) -> Nanos {
+        self.total() - self.runnable() - self.get(Activity::Blocked) - self.get(Activity::Unknown)
+    }
+
+    /// All CPU time as user and kernel time. No sample says which the unsampled part was, so it is split
+    /// as the kernel's own totals suggest.
+    pub fn user_and_kernel(&self, profile: &Profile) -> (Nanos, Nanos) {
+        let (sampled, unsampled) = (self.get(Activity::User), self.get(Activity::Unsampled));
+        let by_kernel =
+            profile.outcome().and_then(|outcome| outcome.user_time.zip(outcome.kernel_time));
+        let user = match by_kernel {
+            Some((user, kernel)) => {
+                sampled + (self.cpu().scaled(user.0, (user + kernel).0) - sampled).min(unsampled)
+            }
+            None => sampled + unsampled.scaled(sampled.0, (self.cpu() - unsampled).0),
+        };
+        (user, self.cpu() - user)
+    }
+}

@@ -1,0 +1,45 @@
+//! The answers, as plain values for `dwell-render` to print. Each view is one file.
+
+pub mod flat;
+pub mod ledger;
+pub mod locks;
+pub mod path;
+pub mod place;
+pub mod quality;
+pub mod stat;
+pub mod syscalls;
+pub mod threads;
+pub mod tree;
+pub mod waits;
+pub mod wakeups;
+
+use std::hash::Hash;
+use std::ops::AddAssign;
+
+use rustc_hash::FxHashMap;
+
+/// Sums by key.
+#[derive(Debug)]
+struct Tally<K, V>(FxHashMap<K, V>);
+
+impl<K, V> Default for Tally<K, V> {
+    fn default() -> Self {
+        Self(FxHashMap::default())
+    }
+}
+
+impl<K: Copy + Ord + Hash, V: Copy + Ord + Default + AddAssign> Tally<K, V> {
+    fn add(&mut self, key: K, amount: V) {
+        *self.0.entry(key).or_default() += amount;
+    }
+
+    fn largest_first(&self) -> Vec<(K, V)> {
+        let mut sums: Vec<(K, V)> = self.0.iter().map(|(&key, &sum)| (key, sum)).collect();
+        sums.sort_unstable_by_key(|&(key, sum)| (std::cmp::Reverse(sum), key));
+        sums
+    }
+
+    fn largest(&self) -> Option<K> {
+        self.0.iter().max_by_key(|&(&key, &sum)| (sum, key)).map(|(&key, _)| key)
+    }
+}

@@ -1,0 +1,233 @@
+//! The critical path by cause, by thread, and as a story in time order.
+
+use std::cmp::Reverse;
+
+use dwell_format::{Nanos, Span, ThreadId};
+use rustc_hash::FxHashMap;
+
+use super::place::{self, Place};
+use super::{Tally, waits};
+use crate::graph::charger::Charger;
+use crate::graph::objects::ObjectId;
+use crate::graph::path::{self, PathCause};
+use crate::metric::NoSuchData;
+use crate::profile::{Profile, ThreadLabel};
+use crate::selection::Selection;
+use crate::timeline::{Activity, Charge};
+
+/// Anything shorter than this part of the path shares a chapter with its neighbours.
+const CHAPTERS_AT_MOST: u64 = 40;
+const PARTS_PER_CHAPTER: usize = 3;
+
+#[derive(Debug)]
+pub struct CauseRow {
+    pub cause: PathCause,
+    pub time: Nanos,
+    /// Where in the program's own code, the most first.
+    pub places: Vec<(Place, Nanos)>,
+}
+
+/// What one thread did, or waited for, during a chapter.
+#[derive(Debug)]
+pub struct ChapterPart {
+    pub thread: ThreadLabel,
+    /// For an active thread, its main activity.
+    pub cause: PathCause,
+    pub resource: Option<String>,
+    pub place: Place,
+    /// The part of `time` that was spent at `place`.
+    pub time_at_place: Nanos,
+    pub time: Nanos,
+}
+
+#[derive(Debug)]
+pub struct Chapter {
+    pub span: Span,
+    /// The largest few, the largest first.
+    pub parts: Vec<ChapterPart>,
+    pub threads: usize,
+}
+
+#[derive(Debug)]
+pub struct Path {
+    pub extent: Span,
+    /// The whole extent, unless a focus leaves some out.
+    pub total: Nanos,
+    /// The time on threads that the path reached by an inferred wake-up.
+    pub inferred: Nanos,
+    pub causes: Vec<CauseRow>,
+    pub threads: Vec<(ThreadLabel, Nanos)>,
+    pub story: Vec<Chapter>,
+}
+
+impl Path {
+    pub fn unexplained(&self) -> Nanos {
+        self.causes
+            .iter()
+            .filter(|row| matches!(row.cause, PathCause::Untraced(_) | PathCause::Unexplained))
+            .map(|row| row.time)
+            .sum()
+    }
+}
+
+#[derive(Default)]
+struct PartSums {
+    time: Nanos,
+    causes: Tally<PathCause, Nanos>,
+    stacks: Tally<Charge, Nanos>,
+    objects: Tally<ObjectId, Nanos>,
+    when: Tally<Nanos, Nanos>,
+}
+
+/// Keeps at most `places` places for each cause.
+pub fn path(selection: &Selection<'_>, places: usize) -> Result<Path, NoSuchData> {
+    selection.require_timelines()?;
+    let (profile, extent) = (selection.profile, selection.extent());
+    let chapters = chapter_spans(selection);
+    let (mut charger, mut whole) = (Charger::new(profile), Charger::new(profile));
+    let mut inferred = Nanos::ZERO;
+    path::walk(selection, |step| {
+        let span = step.stretch.span;
+        let chapter = chapters.partition_point(|chapter| chapter.end <= span.start);
+        let object = step.sleep.and_then(|sleep| profile.wait_of(sleep)?.object);
+        charger.add((chapter, step.cause, object), &step.stretch);
+        whole.add(step.cause, &step.stretch);
+        inferred += if step.is_inferred { span.length() } else { Nanos::ZERO };
+    });
+
+    let mut by_cause: FxHashMap<PathCause, Tally<Charge, Nanos>> = FxHashMap::default();
+    let mut by_thread = Tally::default();
+    whole.finish(|cause, part| {
+        if selection.is_in_focus(part.charge) {
+            by_cause
+                .entry(cause.unwrap_or(active(part.activity)))
+                .or_default()
+                .add(part.charge, part.time);
+            by_thread.add((part.thread, part.when), part.time);
+        }
+    });
+    let causes = by_cause.into_iter().map(|(cause, stacks)| {
+        let by_function = place::by_function(profile, &stacks);
+        let time = by_function.iter().map(|&(_, time)| time).sum();
+        CauseRow {
+            cause,
+            time,
+            places: by_function
+                .into_iter()
+                .take(places)
+                .map(|(charge, time)| (Place::of(profile, charge), time))
+                .collect(),
+        }
+    });
+    let mut causes: Vec<CauseRow> = causes.collect();
+    causes.sort_by_key(|row| (Reverse(row.time), row.cause));
+
+    let mut parts: Vec<FxHashMap<(ThreadId, Option<PathCause>), PartSums>> =
+        chapters.iter().map(|_| FxHashMap::default()).collect();
+    charger.finish(|(chapter, cause, object), part| {
+        let Some(sums) = parts.get_mut(chapter).filter(|_| selection.is_in_focus(part.charge))
+        else {
+            return;
+        };
+        let sums = sums.entry((part.thread, cause)).or_default();
+        sums.time += part.time;
+        sums.causes.add(cause.unwrap_or(active(part.activity)), part.time);
+        sums.stacks.add(part.charge, part.time);
+        sums.when.add(part.when, part.time);
+        object.inspect(|&object| sums.objects.add(object, part.time));
+    });
+    let story = chapters
+        .into_iter()
+        .zip(parts)
+        .filter(|(_, parts)| !parts.is_empty())
+        .map(|(span, parts)| chapter(profile, span, parts));
+    let threads = by_thread
+        .largest_first()
+        .into_iter()
+        .map(|((thread, when), time)| (profile.label(thread, when), time));
+    Ok(Path {
+        extent,
+        total: causes.iter().map(|row| row.time).sum(),
+        inferred,
+        causes,
+        threads: threads.collect(),
+        story: story.collect(),
+    })
+}
+
+/// Being preempted and being woken late both come down to there being no CPU to run on.
+fn active(activity: Activity) -> PathCause {
+    match activity {
+        Activity::Preempted => PathCause::Active(Activity::AwaitingCpu),
+        Activity::Unknown => PathCause::Unexplained,
+        _ => PathCause::Active(activity),
+    }
+}
+
+fn chapter(
+    profile: &Profile,
+    span: Span,
+    parts: FxHashMap<(ThreadId, Option<PathCause>), PartSums>,
+) -> Chapter {
+    let threads =
+        parts.keys().map(|&(thread, _)| thread).collect::<rustc_hash::FxHashSet<_>>().len();
+    let mut parts: Vec<_> = parts.into_iter().collect();
+    parts.sort_unstable_by_key(|(key, sums)| (Reverse(sums.time), *key));
+    let parts = parts.into_iter().take(PARTS_PER_CHAPTER).filter_map(|((thread, _), sums)| {
+        let &(charge, time_at_place) = place::by_function(profile, &sums.stacks).first()?;
+        Some(ChapterPart {
+            thread: profile.label(thread, sums.when.largest()?),
+            cause: sums.causes.largest()?,
+            resource: sums.objects.largest().map(|object| waits::describe(profile, object)),
+            place: Place::of(profile, charge),
+            time_at_place,
+            time: sums.time,
+        })
+    });
+    Chapter { span, parts: parts.collect(), threads }
+}
+
+/// What a chapter is about: one thread being active, being torn down or waiting. A mixture has none.
+type Subject = Option<(ThreadId, Option<PathCause>, bool)>;
+
+/// In time order. Chapters start and end where steps do.
+fn chapter_spans(selection: &Selection<'_>) -> Vec<Span> {
+    let shortest = selection.extent().length().scaled(1, CHAPTERS_AT_MOST);
+    let mut runs: Vec<(Subject, Span)> = Vec::new();
+    let append =
+        |runs: &mut Vec<(Subject, Span)>, subject: Subject, span: Span| match runs.last_mut() {
+            Some((last_subject, last)) if *last_subject == subject => last.start = span.start,
+            _ => runs.push((subject, span)),
+        };
+    let demote_short_run = |runs: &mut Vec<(Subject, Span)>| {
+        if let Some((_, span)) =
+            runs.pop_if(|(subject, span)| subject.is_some() && span.length() < shortest)
+        {
+            append(runs, None, span);
+        }
+    };
+    path::walk(selection, |step| {
+        let is_teardown =
+            step.stretch.charged_to.is_some_and(|(activity, _)| activity == Activity::Exit);
+        let subject = Some((step.stretch.thread, step.cause, is_teardown));
+        if runs.last().is_some_and(|(last, _)| *last != subject) {
+            demote_short_run(&mut runs);
+        }
+        append(&mut runs, subject, step.stretch.span);
+    });
+    demote_short_run(&mut runs);
+
+    let mut chapters: Vec<(Subject, Span)> = Vec::new();
+    for (subject, span) in runs.into_iter().rev() {
+        match chapters.last_mut() {
+            Some((last_subject, last)) if last.length() < shortest => {
+                (*last_subject, last.end) = (subject, span.end)
+            }
+            Some((last_subject, last)) if *last_subject == subject || span.length() < shortest => {
+                last.end = span.end
+            }
+            _ => chapters.push((subject, span)),
+        }
+    }
+    chapters.into_iter().map(|(_, span)| span).collect()
+}

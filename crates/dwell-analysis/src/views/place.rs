@@ -1,0 +1,63 @@
+//! Where in the program's own code a stack is.
+
+use dwell_format::Nanos;
+use rustc_hash::FxHashMap;
+
+use super::Tally;
+use crate::profile::Profile;
+use crate::symbols::Location;
+use crate::timeline::Charge;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// The innermost function that is not the kernel's or a runtime's.
+    pub function: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// The heaviest stack through that function, outermost first.
+    pub stack: Vec<String>,
+}
+
+impl Place {
+    pub(super) fn of(profile: &Profile, charge: Charge) -> Self {
+        let Location { function, file, line } = profile.symbols.own_location(charge);
+        let mut stack: Vec<String> =
+            profile.symbols.functions_of(charge).map(|function| function.name.clone()).collect();
+        stack.reverse();
+        Self {
+            function: profile.symbols.functions()[function].name.clone(),
+            file: file.map(|file| profile.text(file).to_owned()),
+            line,
+            stack,
+        }
+    }
+}
+
+/// Sums stacks by their own function. Each sum comes with its heaviest stack, and the largest sum is first.
+pub(super) fn by_function(
+    profile: &Profile,
+    stacks: &Tally<Charge, Nanos>,
+) -> Vec<(Charge, Nanos)> {
+    let mut positions: FxHashMap<usize, usize> = FxHashMap::default();
+    let mut sums: Vec<(Charge, Nanos)> = Vec::new();
+    for (charge, time) in stacks.largest_first() {
+        let position =
+            *positions.entry(profile.symbols.own_location(charge).function).or_insert(sums.len());
+        if position == sums.len() {
+            sums.push((charge, Nanos::ZERO));
+        }
+        sums[position].1 += time;
+    }
+    sums.sort_by_key(|&(_, time)| std::cmp::Reverse(time));
+    sums
+}
+
+/// Remembers each stack's own function, for views that ask about every wait.
+#[derive(Default)]
+pub(super) struct OwnFunctions(FxHashMap<Charge, usize>);
+
+impl OwnFunctions {
+    pub(super) fn of(&mut self, profile: &Profile, charge: Charge) -> usize {
+        *self.0.entry(charge).or_insert_with(|| profile.symbols.own_location(charge).function)
+    }
+}

@@ -1,0 +1,101 @@
+//! How complete the data is: what was lost, cut, inferred or could not be measured.
+
+use dwell_format::{Ending, LossKind, Nanos};
+
+use super::Tally;
+use crate::selection::Selection;
+use crate::timeline::{Activity, Charge};
+
+#[derive(Debug, Default)]
+pub struct Quality {
+    pub samples: u64,
+    /// Samples by why their stack ends where it does, the commonest first.
+    pub endings: Vec<(Ending, u64)>,
+    pub lost_scheduling: u64,
+    pub lost_samples: u64,
+    pub lost_syscalls: u64,
+    pub blocked: Nanos,
+    /// The blocked time whose stack reaches its thread's entry, and the part of that from stand-ins.
+    pub blocked_complete: Nanos,
+    pub blocked_inferred: Nanos,
+    /// The ledger's CPU time and the kernel's own figure for the same processes. Absent under a filter.
+    pub cpu_check: Option<(Nanos, Nanos)>,
+    /// Threads that were still alive when the recording ended.
+    pub survivors: usize,
+    pub unnamed_frames: usize,
+    pub is_cut: bool,
+    pub notices: Vec<String>,
+}
+
+impl Quality {
+    /// Only what is known without going through the timelines.
+    pub fn at_a_glance(selection: &Selection<'_>) -> Self {
+        let profile = selection.profile;
+        let mut endings = Tally::default();
+        let timed = selection
+            .windows
+            .iter()
+            .flat_map(|window| profile.thread(window.thread).samples_in(window.span));
+        let imported = profile.weighted_samples.iter().map(|&(stack, _, count)| (stack, count));
+        for (stack, count) in timed.map(|sample| (sample.stack, 1)).chain(imported) {
+            if selection.is_in_focus(Charge::Stack(stack)) {
+                endings.add(profile.symbols.ending(stack), count);
+            }
+        }
+        let lost = |kind| {
+            let in_range = profile.definitions.losses.iter().filter(|loss| {
+                loss.start <= selection.range.end && loss.end >= selection.range.start
+            });
+            in_range
+                .filter(|loss| loss.kind == kind)
+                .fold(0_u64, |sum, loss| sum.saturating_add(loss.count))
+        };
+        let by_kernel =
+            profile.outcome().and_then(|outcome| Some(outcome.user_time? + outcome.kernel_time?));
+        Self {
+            samples: endings.0.values().sum(),
+            endings: endings.largest_first(),
+            lost_scheduling: lost(LossKind::Scheduling),
+            lost_samples: lost(LossKind::Samples),
+            lost_syscalls: lost(LossKind::Syscalls),
+            cpu_check: profile.comparable_cpu.zip(by_kernel).filter(|_| selection.is_whole),
+            survivors: profile
+                .definitions
+                .accounts
+                .iter()
+                .filter(|account| account.exit.is_none_or(|exit| exit > profile.end))
+                .count(),
+            unnamed_frames: profile.symbols.unnamed_frames(),
+            is_cut: profile.is_cut,
+            notices: profile.definitions.notices.iter().map(|notice| notice.text.clone()).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn of(selection: &Selection<'_>) -> Self {
+        let mut quality = Self::at_a_glance(selection);
+        selection.slices(|_, slice| {
+            let (Activity::Blocked, Some(pause)) = (slice.activity, slice.pause) else { return };
+            quality.blocked += slice.span.length();
+            if matches!(slice.charge, Charge::Stack(stack) if !selection.profile.symbols.ending(stack).is_cut()) {
+                quality.blocked_complete += slice.span.length();
+                quality.blocked_inferred += if pause.is_stand_in { slice.span.length() } else { Nanos::ZERO };
+            }
+        });
+        quality
+    }
+
+    pub fn lost(&self) -> u64 {
+        self.lost_scheduling.saturating_add(self.lost_samples).saturating_add(self.lost_syscalls)
+    }
+
+    pub fn samples_ending(&self, is_wanted: impl Fn(Ending) -> bool) -> u64 {
+        self.endings.iter().filter(|&&(ending, _)| is_wanted(ending)).map(|&(_, count)| count).sum()
+    }
+
+    /// The share of samples whose stack reaches its thread's entry, if there are any and they say.
+    pub fn complete_stacks(&self) -> Option<f64> {
+        let stated = self.samples_ending(|ending| ending != Ending::Unstated);
+        (stated > 0).then(|| 1.0 - self.samples_ending(Ending::is_cut) as f64 / stated as f64)
+    }
+}

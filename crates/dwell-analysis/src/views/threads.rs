@@ -1,0 +1,60 @@
+//! Each thread's own ledger.
+
+use dwell_format::{Nanos, Span};
+
+use super::ledger::Ledger;
+use crate::metric::NoSuchData;
+use crate::profile::ThreadLabel;
+use crate::selection::Selection;
+use crate::timeline::PauseKind;
+
+#[derive(Debug)]
+pub struct ThreadRow {
+    pub label: ThreadLabel,
+    pub span: Span,
+    pub ledger: Ledger,
+    pub samples: usize,
+    pub sleeps: usize,
+    pub preemptions: usize,
+}
+
+/// The busiest first.
+pub fn rows(selection: &Selection<'_>) -> Result<Vec<ThreadRow>, NoSuchData> {
+    selection.require_timelines()?;
+    let profile = selection.profile;
+    let mut ledgers = vec![Ledger::default(); profile.threads.len()];
+    selection.slices(|window, slice| {
+        ledgers[window.thread.index()].add(slice.activity, slice.span.length())
+    });
+    let mut rows = Vec::new();
+    for windows in selection.windows.chunk_by(|a, b| a.thread == b.thread) {
+        let (thread, span) = (
+            profile.thread(windows[0].thread),
+            Span::new(windows[0].span.start, windows[windows.len() - 1].span.end),
+        );
+        let count = |kind| {
+            let pauses = windows.iter().flat_map(|window| {
+                thread
+                    .pauses_in(window.span)
+                    .iter()
+                    .filter(|pause| window.span.contains(pause.start))
+            });
+            pauses
+                .filter(|pause| {
+                    pause.kind == kind && thread.exit.is_none_or(|exit| pause.start < exit)
+                })
+                .count()
+        };
+        rows.push(ThreadRow {
+            label: profile.label(thread.id, span.end - Nanos(1)),
+            span,
+            ledger: ledgers[thread.id.index()],
+            samples: windows.iter().map(|window| thread.samples_in(window.span).len()).sum(),
+            sleeps: count(PauseKind::Asleep),
+            preemptions: count(PauseKind::Preempted),
+        });
+    }
+    rows.retain(|row| row.ledger.total() > Nanos::ZERO);
+    rows.sort_by_key(|row| std::cmp::Reverse(row.ledger.cpu()));
+    Ok(rows)
+}

@@ -1,0 +1,114 @@
+//! Sleeps, summed by where the program slept and what for.
+
+use std::cmp::Reverse;
+
+use dwell_format::{Cause, Nanos, ThreadId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Tally;
+use super::place::{OwnFunctions, Place};
+use crate::graph::idle::Idleness;
+use crate::graph::objects::ObjectId;
+use crate::metric::NoSuchData;
+use crate::profile::Profile;
+use crate::selection::Selection;
+use crate::timeline::{Activity, Charge};
+
+const LISTED_PEERS: usize = 2;
+
+#[derive(Debug)]
+pub struct WaitRow {
+    pub place: Place,
+    pub cause: Cause,
+    pub call: Option<String>,
+    /// What most of the time was spent on, and how many other things there were.
+    pub resource: Option<String>,
+    pub other_resources: usize,
+    pub time: Nanos,
+    /// The part of `time` whose stack and cause were taken from a like wait.
+    pub inferred: Nanos,
+    pub count: u64,
+    pub threads: usize,
+    pub is_idle: bool,
+}
+
+#[derive(Default)]
+struct Sums {
+    stacks: Tally<Charge, Nanos>,
+    objects: Tally<ObjectId, Nanos>,
+    threads: FxHashSet<ThreadId>,
+    time: Nanos,
+    inferred: Nanos,
+    count: u64,
+}
+
+/// The longest first, and idle waits last.
+pub fn rows(selection: &Selection<'_>) -> Result<Vec<WaitRow>, NoSuchData> {
+    selection.require_timelines()?;
+    let profile = selection.profile;
+    let (idleness, mut own_functions) = (Idleness::new(profile), OwnFunctions::default());
+    let mut groups: FxHashMap<_, Sums> = FxHashMap::default();
+    selection.slices(|window, slice| {
+        let (Activity::Blocked, Some(pause)) = (slice.activity, slice.pause) else { return };
+        let (wait, time) = (profile.wait_of(pause), slice.span.length());
+        let (cause, call) = wait.map_or((Cause::Unknown, None), |wait| (wait.cause, wait.call));
+        let sums = groups
+            .entry((
+                own_functions.of(profile, slice.charge),
+                cause,
+                call,
+                idleness.is_idle(window.thread, pause),
+            ))
+            .or_default();
+        sums.stacks.add(slice.charge, time);
+        wait.and_then(|wait| wait.object).inspect(|&object| sums.objects.add(object, time));
+        sums.threads.insert(window.thread);
+        sums.time += time;
+        sums.inferred += if pause.is_stand_in { time } else { Nanos::ZERO };
+        sums.count += 1;
+    });
+    let rows = groups.into_iter().filter_map(|((_, cause, call, is_idle), sums)| {
+        Some(WaitRow {
+            place: Place::of(profile, sums.stacks.largest()?),
+            cause,
+            call: call.map(|call| profile.text(call).to_owned()),
+            resource: sums.objects.largest().map(|object| describe(profile, object)),
+            other_resources: sums.objects.0.len().saturating_sub(1),
+            time: sums.time,
+            inferred: sums.inferred,
+            count: sums.count,
+            threads: sums.threads.len(),
+            is_idle,
+        })
+    });
+    let mut rows: Vec<WaitRow> = rows.collect();
+    rows.sort_by(|a, b| {
+        (a.is_idle, Reverse(a.time), &a.place.function).cmp(&(
+            b.is_idle,
+            Reverse(b.time),
+            &b.place.function,
+        ))
+    });
+    Ok(rows)
+}
+
+/// An object's name, and who is at its far end.
+pub(super) fn describe(profile: &Profile, object: ObjectId) -> String {
+    let object = profile.objects.get(object);
+    let is_waiter =
+        |process| object.waiters.iter().any(|&waiter| profile.thread(waiter).process == process);
+    let mains = object
+        .peers
+        .keys()
+        .filter(|&&process| !is_waiter(process))
+        .filter_map(|&process| profile.family.of(process).main);
+    let peers: std::collections::BTreeSet<String> =
+        mains.map(|main| profile.label(main, Nanos::MAX).process).collect();
+    let more = (peers.len() > LISTED_PEERS).then(|| "...".to_owned());
+    let peers: Vec<String> = peers.into_iter().take(LISTED_PEERS).chain(more).collect();
+    if peers.is_empty() {
+        object.name.clone()
+    } else {
+        format!("{} with {}", object.name, peers.join(", "))
+    }
+}

@@ -1,0 +1,131 @@
+//! Who wakes whom, through what, and how much work each wake-up brings.
+
+use std::cmp::Reverse;
+
+use dwell_format::{Cause, Nanos, Span, StackId, ThreadId};
+use rustc_hash::FxHashMap;
+
+use super::place::Place;
+use super::{Tally, waits};
+use crate::metric::NoSuchData;
+use crate::profile::ThreadLabel;
+use crate::selection::Selection;
+use crate::timeline::{Charge, PauseKind, Timeline, Waker};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WakerLabel {
+    Thread(ThreadLabel),
+    Timer,
+    Device,
+    Interrupt,
+    Outside,
+    Unknown,
+}
+
+#[derive(Debug)]
+pub struct WakeupRow {
+    pub waker: WakerLabel,
+    pub woken: ThreadLabel,
+    pub cause: Cause,
+    pub resource: Option<String>,
+    pub count: u64,
+    /// How many of them no wake-up record confirms.
+    pub inferred: u64,
+    /// The woken thread's time on a CPU until it next slept, and its wait for that CPU, over all of them.
+    pub work: Nanos,
+    pub latency: Nanos,
+    /// Known only where wake-ups are recorded.
+    pub waker_place: Option<Place>,
+    pub sleeper_place: Place,
+}
+
+#[derive(Default)]
+struct Sums {
+    count: u64,
+    inferred: u64,
+    work: Nanos,
+    latency: Nanos,
+    when: Nanos,
+    waker_stacks: Tally<StackId, u64>,
+    sleeper_stacks: Tally<Charge, u64>,
+}
+
+/// The most frequent first. Filters pick the woken thread; a focus matches either stack.
+pub fn rows(selection: &Selection<'_>) -> Result<Vec<WakeupRow>, NoSuchData> {
+    selection.require_timelines()?;
+    let profile = selection.profile;
+    let mut edges: FxHashMap<_, Sums> = FxHashMap::default();
+    for window in &selection.windows {
+        let thread = profile.thread(window.thread);
+        let from_window_on = thread.pauses_in(Span::new(window.span.start, Nanos::MAX));
+        let mut sleeps =
+            from_window_on.iter().filter(|pause| pause.kind == PauseKind::Asleep).peekable();
+        while let Some(sleep) = sleeps.next().filter(|sleep| sleep.ready < window.span.end) {
+            let waker_stack = match sleep.waker {
+                Waker::Thread(waker) if sleep.has_wakeup => {
+                    nearest_waker_stack(profile.thread(waker), thread.id, sleep.ready)
+                }
+                _ => None,
+            };
+            let stack = profile.wait_stack(sleep);
+            let is_in_focus = waker_stack
+                .map(Charge::Stack)
+                .into_iter()
+                .chain([stack])
+                .any(|charge| selection.is_in_focus(charge));
+            if !sleep.is_finished || sleep.ready < window.span.start || !is_in_focus {
+                continue;
+            }
+            let (cause, object) = profile
+                .wait_of(sleep)
+                .map_or((Cause::Unknown, None), |wait| (wait.cause, wait.object));
+            let sums = edges.entry((sleep.waker, thread.id, cause, object)).or_default();
+            let next_sleep =
+                sleeps.peek().map(|next| next.start).or(thread.exit).unwrap_or(Nanos::MAX);
+            (sums.count, sums.inferred, sums.when) =
+                (sums.count + 1, sums.inferred + u64::from(!sleep.has_wakeup), sleep.ready);
+            sums.work += thread.running_in(Span::new(sleep.end, next_sleep));
+            sums.latency += sleep.end - sleep.ready;
+            sums.sleeper_stacks.add(stack, 1);
+            waker_stack.inspect(|&stack| sums.waker_stacks.add(stack, 1));
+        }
+    }
+    let mut edges: Vec<_> = edges.into_iter().collect();
+    edges.sort_unstable_by_key(|(key, sums)| (Reverse(sums.count), *key));
+    let rows = edges.into_iter().filter_map(|((waker, woken, cause, object), sums)| {
+        Some(WakeupRow {
+            waker: match waker {
+                Waker::Thread(thread) => WakerLabel::Thread(profile.label(thread, sums.when)),
+                Waker::Timer => WakerLabel::Timer,
+                Waker::Device => WakerLabel::Device,
+                Waker::Interrupt => WakerLabel::Interrupt,
+                Waker::Outside => WakerLabel::Outside,
+                Waker::Unknown => WakerLabel::Unknown,
+            },
+            woken: profile.label(woken, sums.when),
+            cause,
+            resource: object.map(|object| waits::describe(profile, object)),
+            count: sums.count,
+            inferred: sums.inferred,
+            work: sums.work,
+            latency: sums.latency,
+            waker_place: sums
+                .waker_stacks
+                .largest()
+                .map(|stack| Place::of(profile, Charge::Stack(stack))),
+            sleeper_place: Place::of(profile, sums.sleeper_stacks.largest()?),
+        })
+    });
+    Ok(rows.collect())
+}
+
+/// Wakers' stacks are sampled, so the one nearest in time between the same two threads stands in.
+fn nearest_waker_stack(waker: &Timeline, woken: ThreadId, time: Nanos) -> Option<StackId> {
+    let later =
+        waker.waker_stacks.partition_point(|&(thread, when, _)| (thread, when) < (woken, time));
+    let neighbours = waker.waker_stacks[later.saturating_sub(1)..]
+        .iter()
+        .take(2)
+        .filter(|&&(thread, ..)| thread == woken);
+    neighbours.min_by_key(|(_, when, _)| when.0.abs_diff(time.0)).map(|&(.., stack)| stack)
+}

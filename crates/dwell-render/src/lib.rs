@@ -1,0 +1,14 @@
+//! Prints what `dwell-analysis` found: for a terminal, as JSON, and in other tools' formats.
+//!
+//! This crate is internal to dwell: its API may change in any release. The JSON keys are stable.
+
+pub mod export;
+mod json;
+mod notes;
+pub mod stat;
+pub mod terminal;
+pub mod views;
+mod words;
+
+pub use json::document;
+pub use notes::warnings;

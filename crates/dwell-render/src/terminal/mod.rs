@@ -1,0 +1,90 @@
+//! Lays text out for a terminal. Everything passes through `Screen`, which keeps names from acting as
+//! control codes and lines from overflowing.
+
+pub mod numbers;
+mod table;
+pub mod text;
+
+use std::fmt::Write;
+
+use anstyle::{AnsiColor, Style};
+
+pub use table::{Column, Table};
+
+const HEADING: Style = Style::new().bold();
+const WARNING: Style = AnsiColor::Yellow.on_default();
+pub(crate) const QUIET: Style = Style::new().dimmed();
+/// Prose is hard to read in longer lines.
+const MAX_PROSE_WIDTH: usize = 110;
+const MIN_WIDTH: usize = 20;
+
+/// Text with ANSI styles, which the output stream strips where they are not wanted.
+pub struct Screen {
+    width: usize,
+    text: String,
+}
+
+impl Screen {
+    pub fn new(width: usize) -> Self {
+        Self { width: width.max(MIN_WIDTH), text: String::new() }
+    }
+
+    pub fn into_text(self) -> String {
+        self.text
+    }
+
+    pub fn gap(&mut self) {
+        if !self.text.is_empty() && !self.text.ends_with("\n\n") {
+            self.text.push('\n');
+        }
+    }
+
+    /// One line, cut to fit.
+    pub fn title(&mut self, title: &str) {
+        self.gap();
+        self.line(HEADING, &text::fit(&text::printable(title), self.width));
+    }
+
+    pub fn heading(&mut self, heading: &str) {
+        self.gap();
+        self.wrapped(HEADING, "", heading);
+    }
+
+    pub fn paragraph(&mut self, paragraph: &str) {
+        self.wrapped(Style::new(), "", paragraph);
+    }
+
+    pub fn aside(&mut self, aside: &str) {
+        self.wrapped(QUIET, "", aside);
+    }
+
+    pub fn warning(&mut self, warning: &str) {
+        self.wrapped(WARNING, "! ", warning);
+    }
+
+    /// A line to be copied into a shell, so it is neither cut nor wrapped.
+    pub fn command(&mut self, command: &str) {
+        self.line(Style::new(), &format!("    {}", text::printable(command)));
+    }
+
+    pub fn table(&mut self, table: &Table) {
+        for (style, line) in table.lines(self.width) {
+            self.line(style, &line);
+        }
+    }
+
+    fn wrapped(&mut self, style: Style, mark: &str, prose: &str) {
+        let indent = " ".repeat(mark.len());
+        let options = textwrap::Options::new(self.width.min(MAX_PROSE_WIDTH))
+            .initial_indent(mark)
+            .subsequent_indent(&indent)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        for line in textwrap::wrap(&text::printable(prose), options) {
+            self.line(style, &line);
+        }
+    }
+
+    fn line(&mut self, style: Style, line: &str) {
+        let _ = writeln!(self.text, "{style}{line}{style:#}");
+    }
+}

@@ -1,0 +1,145 @@
+//! Columns that share a line's width. Numbers are never cut, and names are.
+
+use anstyle::Style;
+use unicode_width::UnicodeWidthStr;
+
+use super::{QUIET, text};
+
+const GAP: &str = "  ";
+/// Below this, columns are dropped from the right instead.
+const MIN_NAME_WIDTH: usize = 12;
+
+#[derive(Clone, Copy)]
+pub enum Column {
+    Number(&'static str),
+    /// Short words that are kept whole.
+    Label(&'static str),
+    Name(&'static str),
+    /// A name that is dropped when the others need its room.
+    Detail(&'static str),
+}
+
+impl Column {
+    fn heading(self) -> &'static str {
+        let (Self::Number(heading)
+        | Self::Label(heading)
+        | Self::Name(heading)
+        | Self::Detail(heading)) = self;
+        heading
+    }
+}
+
+pub struct Table {
+    columns: Vec<Column>,
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub fn new(columns: impl IntoIterator<Item = Column>) -> Self {
+        Self { columns: columns.into_iter().collect(), rows: Vec::new() }
+    }
+
+    pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
+        self.rows.push(cells.into_iter().map(|cell| text::printable(&cell).into_owned()).collect());
+    }
+
+    pub(super) fn lines(&self, width: usize) -> impl Iterator<Item = (Style, String)> {
+        let widths = self.widths(width);
+        let line = move |cells: &mut dyn Iterator<Item = &str>| {
+            let mut line = String::new();
+            for ((cell, column), &width) in
+                cells.zip(&self.columns).zip(&widths).filter(|(_, width)| **width > 0)
+            {
+                let cell = text::fit(cell, width);
+                let padding = " ".repeat(width.saturating_sub(cell.width()));
+                line.extend(if matches!(column, Column::Number(_)) {
+                    [GAP, &padding, &cell]
+                } else {
+                    [GAP, &cell, &padding]
+                });
+            }
+            line.trim_end().to_owned()
+        };
+        let headings = Some(line(&mut self.columns.iter().map(|column| column.heading())))
+            .filter(|line| !line.is_empty());
+        let rows = self
+            .rows
+            .iter()
+            .map(move |row| (Style::new(), line(&mut row.iter().map(String::as_str))));
+        headings.map(|line| (QUIET, line)).into_iter().chain(rows)
+    }
+
+    /// Zero for a column that is empty or has no room.
+    fn widths(&self, line_width: usize) -> Vec<usize> {
+        let natural = |(index, column): (usize, &Column)| {
+            let widest = self
+                .rows
+                .iter()
+                .filter_map(|row| row.get(index))
+                .map(|cell| cell.width())
+                .max()
+                .unwrap_or(0);
+            if widest == 0 { 0 } else { widest.max(column.heading().width()) }
+        };
+        let mut widths: Vec<usize> = self.columns.iter().enumerate().map(natural).collect();
+        let used = |widths: &[usize]| {
+            widths.iter().filter(|&&width| width > 0).map(|width| width + GAP.len()).sum::<usize>()
+        };
+        // A detail gets half the room of a name.
+        let capped = |widths: &[usize], cap: usize| -> Vec<usize> {
+            let cap_one = |(column, &width): (&Column, &usize)| match column {
+                Column::Name(_) => width.min(cap),
+                Column::Detail(_) => width.min((cap / 2).max(MIN_NAME_WIDTH)),
+                _ => width,
+            };
+            self.columns.iter().zip(widths).map(cap_one).collect()
+        };
+        loop {
+            let details = self
+                .columns
+                .iter()
+                .zip(&widths)
+                .rposition(|(column, &width)| matches!(column, Column::Detail(_)) && width > 0);
+            let smallest_cap = if details.is_some() { 2 * MIN_NAME_WIDTH } else { MIN_NAME_WIDTH };
+            let mut choices = (smallest_cap..=(2 * line_width).max(smallest_cap))
+                .rev()
+                .map(|cap| capped(&widths, cap));
+            if let Some(fitting) = choices.find(|widths| used(widths) <= line_width) {
+                return fitting;
+            }
+            let number = self
+                .columns
+                .iter()
+                .zip(&widths)
+                .rposition(|(column, &width)| !matches!(column, Column::Name(_)) && width > 0);
+            match details.or(number).or(widths.iter().rposition(|&width| width > 0)) {
+                Some(dropped) => widths[dropped] = 0,
+                None => return widths,
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_fits_any_width_and_never_cuts_a_number() {
+        let mut table = Table::new([
+            Column::Number("Time"),
+            Column::Name("Function"),
+            Column::Detail("Module"),
+        ]);
+        table.row([
+            "123 ms".into(),
+            "a_function_with_quite_a_long_name_indeed".into(),
+            "libsomething.so.6".into(),
+        ]);
+        for width in 22..90 {
+            let lines: Vec<String> = table.lines(width).map(|(_, line)| line).collect();
+            assert!(lines.iter().all(|line| line.width() <= width), "{lines:?}");
+            assert!(lines[1].starts_with("  123 ms  a_fun"));
+        }
+    }
+}

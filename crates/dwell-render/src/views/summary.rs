@@ -1,0 +1,238 @@
+//! `report summary`: one screen.
+
+use std::collections::BTreeSet;
+
+use dwell_analysis::views::flat::Grouping;
+use dwell_analysis::views::ledger::Ledger;
+use dwell_analysis::views::quality::Quality;
+use dwell_analysis::views::{path, threads, waits};
+use dwell_analysis::{Activity, Metric, Profile, Selection};
+use dwell_format::{Access, Ending, Nanos, Sampler};
+use serde_json::{Value, json};
+
+use super::{Options, View, ViewError, stacks};
+use crate::terminal::Column::{Label, Name, Number};
+use crate::terminal::numbers::{self, counted, duration, percent, share};
+use crate::terminal::{Screen, Table};
+use crate::{json, words};
+
+pub(super) const VIEW: View = View {
+    name: "summary",
+    about: "Where the elapsed time went, on one screen",
+    looks_ahead: true,
+    has_stacks: false,
+    text,
+    json,
+};
+
+const PATH_ROWS: usize = 5;
+const CODE_ROWS: usize = 6;
+const IMPORTED_CODE_ROWS: usize = 15;
+const WAIT_ROWS: usize = 3;
+/// Smaller parts of the ledger share one line.
+const NOTABLE_SHARE: f64 = 0.01;
+
+fn text(
+    selection: &Selection<'_>,
+    options: &Options,
+    screen: &mut Screen,
+) -> Result<(), ViewError> {
+    let (profile, cpu) = (selection.profile(), Metric::Cpu.table(selection)?);
+    let quality = Quality::of(selection);
+    screen.title(&profile.setup().command);
+    if !profile.has_timelines() {
+        let (stacks, total) = (
+            counted(quality.samples, "stack", "stacks"),
+            numbers::weight(cpu.total().total, cpu.unit),
+        );
+        screen.paragraph(&format!(
+            "Imported: {stacks} with a total count of {total}. It has no times, threads or waits."
+        ));
+        screen.heading("Top code");
+        stacks::flat_text(
+            &cpu,
+            Grouping::Function,
+            options.limit.unwrap_or(IMPORTED_CODE_ROWS),
+            true,
+            screen,
+        );
+        return Ok(());
+    }
+    let ledger = Ledger::of(selection)?;
+    screen.paragraph(&headline(selection, &ledger)?);
+
+    screen.heading("Critical path: what the elapsed time was spent on");
+    super::path::causes_text(
+        &path::path(selection, 2)?,
+        options.limit.unwrap_or(PATH_ROWS),
+        screen,
+    );
+    screen.heading(&format!("Ledger: all threads' time, {}", duration(ledger.total())));
+    ledger_text(&ledger, profile, screen);
+    screen.heading("Top code");
+    stacks::flat_text(&cpu, Grouping::Function, options.limit.unwrap_or(CODE_ROWS), true, screen);
+    let waits = waits::rows(selection)?;
+    if !waits.is_empty() {
+        screen.heading("Top waits");
+        super::waits::places_text(
+            &waits,
+            options.limit.unwrap_or(WAIT_ROWS),
+            options.shows_idle,
+            screen,
+        );
+        if !options.shows_idle {
+            super::waits::say_what_is_idle(&waits, screen);
+        }
+    }
+    screen.gap();
+    screen.aside(&completeness(profile, &quality));
+    Ok(())
+}
+
+fn headline(selection: &Selection<'_>, ledger: &Ledger) -> Result<String, ViewError> {
+    let (threads, extent) = (threads::rows(selection)?, selection.extent());
+    let processes = threads.iter().map(|row| row.label.pid).collect::<BTreeSet<_>>().len();
+    let ending = selection.profile().outcome().map_or(String::new(), |outcome| {
+        match (outcome.exit_code, outcome.signal) {
+            (_, Some(signal)) => format!(", killed by signal {signal}"),
+            (Some(code @ 1..), _) => format!(", exit status {code}"),
+            _ => String::new(),
+        }
+    });
+    let from = if extent.start > Nanos::ZERO {
+        format!(" from {}", numbers::moment(extent.start))
+    } else {
+        String::new()
+    };
+    Ok(format!(
+        "{} elapsed{from}, {} of CPU time ({:.2} CPUs), {} in {}{ending}",
+        duration(extent.length()),
+        duration(ledger.cpu()),
+        ledger.cpu().share_of(extent.length()),
+        counted(threads.len() as u64, "thread", "threads"),
+        counted(processes as u64, "process", "processes"),
+    ))
+}
+
+fn ledger_text(ledger: &Ledger, profile: &Profile, screen: &mut Screen) {
+    let mut table = Table::new([Number(""), Number(""), Label(""), Name("")]);
+    let present =
+        words::ACTIVITIES.into_iter().filter(|&activity| ledger.get(activity) > Nanos::ZERO);
+    let (large, small): (Vec<_>, Vec<_>) = present
+        .partition(|&activity| ledger.get(activity).share_of(ledger.total()) >= NOTABLE_SHARE);
+    for activity in large {
+        let meaning = match activity {
+            Activity::Kernel if profile.setup().access != Some(Access::Full) => {
+                "[kernel]: the ticks that user code did not get"
+            }
+            Activity::Unsampled => "[unsampled]: too brief, or between samples",
+            Activity::Switch => "[switch]: the kernel putting threads on a CPU",
+            Activity::Exit => "[exit]: the kernel freeing what had ended",
+            Activity::AwaitingCpu if !profile.setup().exact_wakeups => "after waking; estimated",
+            Activity::AwaitingCpu => "after waking",
+            Activity::Stolen => "[stolen]: the hypervisor ran something else",
+            Activity::Unknown => "[lost]: not recorded",
+            _ => "",
+        };
+        let time = ledger.get(activity);
+        table.row([
+            duration(time),
+            share(time, ledger.total()),
+            words::activity(activity).words.to_owned(),
+            meaning.to_owned(),
+        ]);
+    }
+    if !small.is_empty() {
+        let time = small.iter().map(|&activity| ledger.get(activity)).sum();
+        let mut parts: Vec<_> = small
+            .iter()
+            .map(|&activity| (ledger.get(activity), words::activity(activity).key))
+            .collect();
+        parts.sort_by_key(|&(time, _)| std::cmp::Reverse(time));
+        let names: Vec<&str> = parts.into_iter().map(|(_, name)| name).collect();
+        table.row([
+            duration(time),
+            share(time, ledger.total()),
+            "the rest".to_owned(),
+            names.join(", "),
+        ]);
+    }
+    screen.table(&table);
+}
+
+fn completeness(profile: &Profile, quality: &Quality) -> String {
+    let setup = profile.setup();
+    let sampler = if setup.sampler == Sampler::Cycles { "cycles" } else { "clock" };
+    let mut facts = vec![format!(
+        "{} ({sampler}, {:.0} Hz)",
+        counted(quality.samples, "sample", "samples"),
+        Nanos::from_millis(1000).share_of(setup.period)
+    )];
+    if let Some(complete) = quality.complete_stacks() {
+        let helped = quality.samples_ending(|ending| {
+            matches!(ending, Ending::EntryFromLiveMemory | Ending::EntryBySearch)
+        }) as f64
+            / quality.samples as f64;
+        let helped = if helped >= NOTABLE_SHARE {
+            format!(" ({} by inference)", percent(helped))
+        } else {
+            String::new()
+        };
+        facts.push(format!("{} with whole stacks{helped}", percent(complete)));
+    }
+    if quality.blocked > Nanos::ZERO {
+        let inferred = quality.blocked_inferred.share_of(quality.blocked);
+        let inferred = if inferred >= NOTABLE_SHARE {
+            format!(" ({} inferred)", percent(inferred))
+        } else {
+            String::new()
+        };
+        facts.push(format!(
+            "stacks for {} of blocked time{inferred}",
+            share(quality.blocked_complete, quality.blocked)
+        ));
+    }
+    if quality.lost() == 0 && !quality.is_cut {
+        facts.push("nothing lost".to_owned());
+    }
+    let level = match setup.access {
+        Some(Access::Full) => "Access: full.",
+        Some(Access::User) => "Access: user; root would add kernel stacks and exact wakers.",
+        _ => "",
+    };
+    format!("Data: {}. {level}", facts.join(", "))
+}
+
+fn json(selection: &Selection<'_>, _options: &Options) -> Result<Value, ViewError> {
+    let (profile, quality, cpu) =
+        (selection.profile(), Quality::of(selection), Metric::Cpu.table(selection)?);
+    let (setup, outcome, is_timed) = (profile.setup(), profile.outcome(), profile.has_timelines());
+    let ledger = Ledger::of(selection).ok();
+    let of_blocked =
+        |time: Nanos| (quality.blocked > Nanos::ZERO).then(|| time.share_of(quality.blocked));
+    let summary = json!({
+        "command": setup.command,
+        "wall_ns": is_timed.then(|| selection.extent().length().0),
+        "access": setup.access.map(Access::name),
+        "samples": quality.samples,
+        "lost": is_timed.then(|| quality.lost()),
+        "complete_stacks": quality.complete_stacks(),
+        "ledger": ledger.map_or_else(
+            || json!({ "user_ns": null, "kernel_ns": null, "runnable_ns": null, "blocked_ns": null }),
+            |ledger| super::threads::ledger_json(&ledger, profile),
+        ),
+        "findings": [],
+        "findings_checked": [],
+        "path": path::path(selection, 3).ok().as_ref().map(super::path::causes_json),
+        "cut_short": quality.is_cut,
+        "exit_code": outcome.and_then(|outcome| outcome.exit_code),
+        "signal": outcome.and_then(|outcome| outcome.signal),
+        "sampler": match setup.sampler { Sampler::Clock => Some("clock"), Sampler::Cycles => Some("cycles"), Sampler::None => None },
+        "period_ns": (setup.sampler != Sampler::None).then_some(setup.period.0),
+        "stack_endings": Value::from_iter(quality.endings.iter().map(|&(ending, count)| (words::ending(ending).key, count))),
+        "complete_blocked": of_blocked(quality.blocked_complete),
+        "inferred_blocked": of_blocked(quality.blocked_inferred),
+        "kernel_counted_cpu_ns": quality.cpu_check.map(|(_, kernel)| kernel.0),
+    });
+    Ok(json::merge([summary, json::weight("cpu", cpu.total().total, cpu.unit)]))
+}

@@ -1,0 +1,136 @@
+//! What things are called: a key for JSON, which is stable, and words for people.
+
+use std::path::Path;
+
+use dwell_analysis::views::place::Place;
+use dwell_analysis::{Activity, Function, PathCause, ThreadLabel};
+use dwell_format::{Cause, Ending};
+
+pub(crate) struct Term {
+    pub(crate) key: &'static str,
+    pub(crate) words: &'static str,
+}
+
+pub(crate) fn cause(cause: Cause) -> Term {
+    let (key, words) = match cause {
+        Cause::Unknown => ("unknown", "unseen wait"),
+        Cause::Futex => ("futex", "futex"),
+        Cause::Mutex => ("mutex", "mutex"),
+        Cause::RwLock => ("rwlock", "rwlock"),
+        Cause::Condition => ("condition", "condition"),
+        Cause::Join => ("join", "join"),
+        Cause::Pipe => ("pipe", "pipe"),
+        Cause::EventFd => ("eventfd", "eventfd"),
+        Cause::Socket => ("socket", "socket"),
+        Cause::Poll => ("poll", "poll"),
+        Cause::ChildExit => ("child-exit", "child exit"),
+        Cause::ChildExec => ("child-exec", "child exec"),
+        Cause::Timer => ("timer", "timer"),
+        Cause::Disk => ("disk", "disk"),
+        Cause::PageFault => ("page-fault", "page fault"),
+        Cause::KernelLock => ("kernel-lock", "kernel lock"),
+        Cause::FileLock => ("file-lock", "file lock"),
+        Cause::Terminal => ("terminal", "terminal"),
+        Cause::Signal => ("signal", "signal"),
+        Cause::Stopped => ("stopped", "stopped"),
+        Cause::Kernel => ("kernel-wait", "kernel wait"),
+    };
+    Term { key, words }
+}
+
+pub(crate) const ACTIVITIES: [Activity; 10] = [
+    Activity::User,
+    Activity::Kernel,
+    Activity::Unsampled,
+    Activity::Switch,
+    Activity::Exit,
+    Activity::Preempted,
+    Activity::AwaitingCpu,
+    Activity::Stolen,
+    Activity::Blocked,
+    Activity::Unknown,
+];
+
+pub(crate) fn activity(activity: Activity) -> Term {
+    let (key, words) = match activity {
+        Activity::User => ("user", "user code"),
+        Activity::Kernel => ("kernel", "kernel"),
+        Activity::Unsampled => ("unsampled", "running, unsampled"),
+        Activity::Switch => ("switch", "switching"),
+        Activity::Exit => ("exit", "teardown"),
+        Activity::Preempted => ("preempted", "preempted"),
+        Activity::AwaitingCpu => ("awaiting-cpu", "waiting for a CPU"),
+        Activity::Stolen => ("stolen", "stolen by the host"),
+        Activity::Blocked => ("blocked", "blocked"),
+        Activity::Unknown => ("unknown", "unknown"),
+    };
+    Term { key, words }
+}
+
+pub(crate) fn path_cause_key(reason: PathCause) -> &'static str {
+    match reason {
+        PathCause::Active(doing) => activity(doing).key,
+        PathCause::Waiting(waiting) | PathCause::Untraced(waiting) => cause(waiting).key,
+        PathCause::Unexplained => "unexplained",
+    }
+}
+
+pub(crate) fn path_cause(reason: PathCause) -> String {
+    match reason {
+        PathCause::Active(doing) => activity(doing).words.to_owned(),
+        PathCause::Waiting(waiting) => cause(waiting).words.to_owned(),
+        PathCause::Untraced(waiting) => format!("{}, waker unknown", cause(waiting).words),
+        PathCause::Unexplained => "unexplained".to_owned(),
+    }
+}
+
+pub(crate) fn ending(ending: Ending) -> Term {
+    let (key, words) = match ending {
+        Ending::Unstated => ("unstated", "not stated"),
+        Ending::Entry => ("entry", "complete"),
+        Ending::EntryFromLiveMemory => {
+            ("entry-from-live-memory", "finished from memory read just after the sample")
+        }
+        Ending::EntryBySearch => ("entry-by-search", "finished by searching the stack"),
+        Ending::OutOfStackCopy => ("out-of-stack-copy", "deeper than the copied stack"),
+        Ending::NoUnwindInfo => ("no-unwind-info", "code without unwind tables"),
+        Ending::UnknownCode => ("unknown-code", "generated or unreadable code"),
+        Ending::BadFrame => ("bad-frame", "a frame that makes no sense"),
+        Ending::TooDeep => ("too-deep", "more than 4,096 frames"),
+    };
+    Term { key, words }
+}
+
+pub(crate) fn function(function: &Function) -> String {
+    if function.is_kernel { format!("{}_[k]", function.name) } else { function.name.clone() }
+}
+
+pub(crate) fn source_line(file: Option<&str>, line: Option<u32>) -> String {
+    let name = file.and_then(|file| Path::new(file).file_name()).map(|name| name.to_string_lossy());
+    name.map_or(String::new(), |name| {
+        line.map_or(name.to_string(), |line| format!("{name}:{line}"))
+    })
+}
+
+pub(crate) fn source_of(place: &Place) -> String {
+    source_line(place.file.as_deref(), place.line)
+}
+
+/// The place's function and its nearest callers.
+pub(crate) fn with_callers(place: &Place, callers: usize) -> String {
+    let from_place = place.stack.iter().rev().skip_while(|&name| *name != place.function);
+    let names: Vec<&str> = from_place
+        .take_while(|name| !name.starts_with("__") && *name != "start_thread")
+        .take(callers + 1)
+        .map(String::as_str)
+        .collect();
+    if names.is_empty() { place.function.clone() } else { names.join(" ← ") }
+}
+
+pub(crate) fn thread(label: &ThreadLabel) -> String {
+    if label.thread == label.process {
+        format!("{} {}", label.process, label.tid.0)
+    } else {
+        format!("{}/{} {}", label.process, label.thread, label.tid.0)
+    }
+}

@@ -1,0 +1,92 @@
+//! The options that several commands share.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum, ValueHint};
+use dwell_analysis::Filter;
+use dwell_format::{Access, Nanos};
+use regex::Regex;
+
+pub(crate) const DEFAULT_RECORDING: &str = "dwell.rec";
+
+/// Which recording, and which part of it.
+#[derive(Args)]
+pub(crate) struct Input {
+    /// The recording to read
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_RECORDING)]
+    pub(crate) input: PathBuf,
+    /// Count inlined calls as the function that they were inlined into
+    #[arg(long)]
+    pub(crate) no_inline: bool,
+    /// Only this process, by name or id; may be repeated
+    #[arg(long, value_name = "NAME|PID", help_heading = "Filters")]
+    process: Vec<String>,
+    /// Only this thread, by name or id; may be repeated
+    #[arg(long, value_name = "NAME|TID", help_heading = "Filters")]
+    thread: Vec<String>,
+    /// Only from this long after the start, such as 1.5s or 200ms
+    #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = "Filters")]
+    from: Option<Duration>,
+    /// Only up to this long after the start
+    #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = "Filters")]
+    to: Option<Duration>,
+    /// Only stacks in which a function's name matches
+    #[arg(long, value_name = "REGEX", help_heading = "Filters")]
+    focus: Option<Regex>,
+}
+
+impl Input {
+    pub(crate) fn filter(&self) -> Result<Filter, clap::Error> {
+        if self.to.is_some_and(|to| to <= self.from.unwrap_or_default()) {
+            return Err(wrong_usage("--to must be later than --from"));
+        }
+        Ok(Filter {
+            processes: self.process.clone(),
+            threads: self.thread.clone(),
+            from: self.from.map(Nanos::from),
+            to: self.to.map(Nanos::from),
+            focus: self.focus.clone(),
+        })
+    }
+}
+
+/// The command to run.
+#[derive(Args)]
+pub(crate) struct Program {
+    /// Use no higher access level than this
+    #[arg(long, value_name = "LEVEL", default_value = "full")]
+    access: Level,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
+    pub(crate) command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Level {
+    Full,
+    User,
+}
+
+impl Program {
+    pub(crate) fn access(&self) -> Access {
+        match self.access {
+            Level::Full => Access::Full,
+            Level::User => Access::User,
+        }
+    }
+}
+
+pub(crate) fn wrong_usage(message: &str) -> clap::Error {
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n"))
+}
+
+/// A bare number is seconds.
+pub(crate) fn parse_time(text: &str) -> Result<Duration, String> {
+    let time = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    time.ok_or_else(|| "expected a time such as 2, 1.5s, 200ms or 3m".to_owned())
+}

@@ -1,0 +1,168 @@
+//! `dwell doctor`.
+
+use std::io;
+
+use clap::Args;
+use dwell_capture::machine::Machine;
+use dwell_format::Access;
+use dwell_render::terminal::Column::{Label, Name};
+use dwell_render::terminal::{Screen, Table, numbers};
+use serde_json::json;
+
+use crate::console;
+
+/// Buffers below this, over all CPUs, risk losing samples.
+const COMFORTABLE_LOCKABLE_BYTES: u64 = 4 << 20;
+const AS_ROOT: &str = "sudo \"$(command -v dwell)\" record -- COMMAND";
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+struct Check {
+    key: &'static str,
+    gives: &'static str,
+    /// Why it is missing, and the command that would add it.
+    missing: Option<(String, Option<&'static str>)>,
+}
+
+fn checks(machine: &Machine) -> Vec<Check> {
+    let is_full = matches!(machine.access, Ok(Access::Full));
+    let needs_root =
+        || ("That takes root, or CAP_PERFMON with tracefs readable.".to_owned(), Some(AS_ROOT));
+    let refusal = machine.access.as_ref().err().map(|error| match machine.paranoia {
+        Some(level) if level > 2 => (
+            format!("kernel.perf_event_paranoid is {level}, which refuses ordinary users."),
+            Some("sudo sysctl kernel.perf_event_paranoid=2"),
+        ),
+        None => ("This kernel was built without perf events.".to_owned(), None),
+        _ if machine.under_seccomp => (
+            format!("A seccomp filter refuses perf events ({error}). Start the container with:"),
+            Some("docker run --cap-add PERFMON IMAGE"),
+        ),
+        _ => (format!("The kernel refuses perf events ({error})."), Some(AS_ROOT)),
+    });
+    let ptrace = match machine.ptrace_scope {
+        Some(2) if !is_full => Some((
+            "kernel.yama.ptrace_scope is 2, which hides even one's own children.".to_owned(),
+            Some("sudo sysctl kernel.yama.ptrace_scope=1"),
+        )),
+        Some(3..) => Some((
+            "kernel.yama.ptrace_scope is 3, which cannot be lowered without a reboot.".to_owned(),
+            None,
+        )),
+        _ => None,
+    };
+    let tracepoint = machine.wakeup_tracepoint.as_ref().err().map(|error| match error.kind() {
+        _ if !is_full => needs_root(),
+        io::ErrorKind::Other => (format!("Here, {error}."), None),
+        _ => (
+            format!("tracefs cannot be read ({error})."),
+            Some("sudo mount -t tracefs -o mode=755 nodev /sys/kernel/tracing"),
+        ),
+    });
+    let kernel_stacks = match (is_full, machine.kernel_symbols) {
+        (false, _) => Some(needs_root()),
+        (true, false) => Some((
+            "The kernel hides its symbols' addresses, which takes CAP_SYSLOG and:".to_owned(),
+            Some("sudo sysctl kernel.kptr_restrict=1"),
+        )),
+        (true, true) => None,
+    };
+    let counters = machine.hardware_counters.as_ref().err().map(|error| match machine.access {
+        Ok(_) => (
+            "There are none, as in most virtual machines. dwell samples by the clock instead."
+                .to_owned(),
+            None,
+        ),
+        Err(_) => (format!("They could not be tried ({error})."), None),
+    });
+    let memory = machine.lockable_bytes.filter(|&bytes| bytes < COMFORTABLE_LOCKABLE_BYTES);
+    let rate = machine.max_sample_rate.filter(|&rate| rate < 999);
+    let check = |key, gives, missing| Check { key, gives, missing };
+    vec![
+        check("perf_events", "CPU samples and context switches", refusal),
+        check("sleeping_stacks", "Stacks of sleeping threads", ptrace),
+        check("kernel_stacks", "Kernel stacks", kernel_stacks),
+        check("tracepoints", "Exact wakers and system call counts", tracepoint),
+        check("hardware_counters", "Hardware counters", counters),
+        check(
+            "scheduler_totals",
+            "Waits for a CPU, teardown and stolen time",
+            (!machine.scheduler_totals)
+                .then(|| ("This kernel was built without CONFIG_SCHED_INFO.".to_owned(), None)),
+        ),
+        check(
+            "locked_memory",
+            "Roomy buffers",
+            memory.map(|bytes| {
+                (
+                    format!(
+                        "Only {} may be locked, so samples may be lost.",
+                        numbers::bytes(bytes)
+                    ),
+                    Some("sudo prlimit --pid $$ --memlock=67108864"),
+                )
+            }),
+        ),
+        check(
+            "sample_rate",
+            "Sampling at 1 kHz",
+            rate.map(|rate| {
+                (
+                    format!("The kernel allows {rate} Hz."),
+                    Some("sudo sysctl kernel.perf_event_max_sample_rate=100000"),
+                )
+            }),
+        ),
+        check(
+            "system_debug_info",
+            "Names inside system libraries",
+            (!machine.system_debug_info).then(|| {
+                (
+                    "No debug packages are installed. On Debian and Ubuntu:".to_owned(),
+                    Some("sudo apt install libc6-dbg"),
+                )
+            }),
+        ),
+    ]
+}
+
+pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let machine = Machine::probe();
+    let (checks, access) =
+        (checks(&machine), machine.access.as_ref().ok().map(|access| access.name()));
+    if arguments.json {
+        let row = |Check { key, missing, .. }: &Check| json!({ "check": key, "available": missing.is_none(), "why": missing.as_ref().map(|(why, _)| why), "fix": missing.as_ref().and_then(|(_, fix)| *fix) });
+        let document = dwell_render::document(
+            json!({ "kernel": machine.kernel, "access": access, "rows": Vec::from_iter(checks.iter().map(row)) }),
+        );
+        return Ok(console::to_stdout(|out| console::write_json(out, &document))?);
+    }
+    let mut screen = Screen::new(console::width_of(io::stdout()));
+    screen.title(&format!(
+        "Linux {}: {}",
+        machine.kernel,
+        access.map_or("dwell cannot record here".to_owned(), |access| format!(
+            "access level `{access}`"
+        ))
+    ));
+    let mut table = Table::new([Label(""), Name("")]);
+    checks.iter().for_each(|check| {
+        table.row(
+            [if check.missing.is_some() { "no" } else { "yes" }, check.gives].map(str::to_owned),
+        )
+    });
+    screen.table(&table);
+    for (gives, (why, fix)) in
+        checks.iter().filter_map(|check| Some((check.gives, check.missing.as_ref()?)))
+    {
+        screen.heading(gives);
+        screen.paragraph(why);
+        fix.inspect(|command| screen.command(command));
+    }
+    Ok(console::print(&screen.into_text())?)
+}

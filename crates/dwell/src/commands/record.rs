@@ -1,0 +1,121 @@
+//! `dwell record`.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::Args;
+use dwell_analysis::{Filter, Selection};
+use dwell_capture::{Listener, Options, Purpose, Status};
+use dwell_format::Span;
+use dwell_render::terminal::numbers;
+use dwell_render::views::{self, VIEWS};
+
+use crate::arguments::{DEFAULT_RECORDING, Program, parse_time};
+use crate::console::{self, Progress};
+use crate::destination::Destination;
+use crate::loading;
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// Where to write the recording; a file already there is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_RECORDING)]
+    output: PathBuf,
+    /// CPU samples a second, for each running thread
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 999, value_parser = clap::value_parser!(u32).range(1..))]
+    frequency: u32,
+    /// Stop recording after this long, such as 10s; the command runs on
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    duration: Option<Duration>,
+    /// Count every system call, with its errors and latency; needs the `full` access level
+    #[arg(long)]
+    syscalls: bool,
+    /// Sample by the clock even where there is a cycle counter
+    #[arg(long)]
+    clock: bool,
+    /// Print no summary
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    program: Program,
+}
+
+struct Observer<'a> {
+    destination: &'a Destination,
+    committed: OnceLock<io::Result<()>>,
+    naming: Progress,
+}
+
+impl Listener for Observer<'_> {
+    fn started(&self) {
+        self.committed.get_or_init(|| self.destination.commit());
+    }
+
+    fn naming(&self, done: usize, total: usize) {
+        self.naming.advance(done as f64 / total as f64);
+    }
+}
+
+pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
+    let Arguments { output, frequency, duration, syscalls, clock, quiet, program } = arguments;
+    let cannot_write = || format!("cannot write {}", output.display());
+    let (destination, file) = Destination::create(&output).with_context(cannot_write)?;
+    let purpose = Purpose::Profile { frequency, use_cycles: !clock, exact_syscalls: syscalls };
+    let options = Options { access: program.access(), command: program.command, purpose, duration };
+    let observer = Observer {
+        destination: &destination,
+        committed: OnceLock::new(),
+        naming: Progress::new("Naming functions"),
+    };
+    let finished = dwell_capture::record(&options, file, &observer)
+        .map_err(|error| super::naming_the_program(error, &options.command))?;
+    drop(observer.naming);
+
+    let status = finished.status;
+    let ended = || format!("the command ran to its end, with status {}", status.code());
+    observer.committed.into_inner().transpose().with_context(cannot_write).with_context(ended)?;
+    let cut_short = || format!("{}, but {} is cut short", ended(), output.display());
+    let file = finished.output.with_context(cut_short)?;
+    if !quiet
+        && let Some(size) =
+            file.metadata().ok().filter(|file| file.is_file()).map(|file| file.len())
+    {
+        // The program may have deleted or moved the file; that is no reason to hide its status.
+        match summary(file) {
+            Ok(summary) => {
+                console::print_to_stderr(&format!("\n{summary}{}", next_steps(&output, size)))
+            }
+            Err(error) => {
+                console::say(&format!("cannot summarise {}: {error:#}", output.display()))
+            }
+        }
+    }
+    Ok(status)
+}
+
+fn summary(file: std::fs::File) -> anyhow::Result<String> {
+    let profile = loading::load(file, Span::ALL, true)?;
+    let [summary, ..] = VIEWS;
+    Ok(summary.text(
+        &Selection::new(&profile, &Filter::default())?,
+        &views::Options::default(),
+        console::width_of(io::stderr()),
+    )?)
+}
+
+fn next_steps(output: &Path, size: u64) -> String {
+    let mut screen = dwell_render::terminal::Screen::new(console::width_of(io::stderr()));
+    let input = if output == Path::new(DEFAULT_RECORDING) {
+        String::new()
+    } else {
+        format!(" -i {}", shell_words::quote(&output.to_string_lossy()))
+    };
+    screen.aside(&format!(
+        "Wrote {} ({}). Next: `dwell report path{input}`, or cpu, waits, locks.",
+        output.display(),
+        numbers::bytes(size)
+    ));
+    screen.into_text()
+}

@@ -1,0 +1,88 @@
+//! `dwell report`.
+
+use std::io;
+
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum};
+use dwell_analysis::Selection;
+use dwell_analysis::views::flat::Grouping;
+use dwell_render::views::{Layout, Options, VIEWS, View};
+
+use crate::arguments::{Input, wrong_usage};
+use crate::{console, loading};
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// What to show
+    #[arg(default_value = "summary", value_parser = view_parser())]
+    view: View,
+    /// Print JSON, with every row
+    #[arg(long)]
+    json: bool,
+    /// Show at most this many rows of a table; 0 shows all
+    #[arg(short = 'n', long, value_name = "ROWS")]
+    limit: Option<usize>,
+    /// Include threads that only wait for work
+    #[arg(long)]
+    idle: bool,
+    /// List self and inclusive time by this
+    #[arg(long, value_name = "WHAT", group = "layout", help_heading = STACKS)]
+    by: Option<By>,
+    /// Show the call tree
+    #[arg(long, group = "layout", help_heading = STACKS)]
+    tree: bool,
+    /// Show who calls this function; a unique part of its name is enough
+    #[arg(long, value_name = "FUNCTION", group = "layout", help_heading = STACKS)]
+    callers: Option<String>,
+    #[command(flatten)]
+    input: Input,
+}
+
+const STACKS: &str = "Layouts of cpu, waits, path and locks";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum By {
+    Function,
+    Line,
+    Module,
+}
+
+fn view_parser() -> impl TypedValueParser<Value = View> {
+    let names =
+        PossibleValuesParser::new(VIEWS.map(|view| PossibleValue::new(view.name).help(view.about)));
+    names.try_map(|name| VIEWS.into_iter().find(|view| view.name == name).ok_or("no such view"))
+}
+
+pub(crate) fn run(
+    Arguments { view, json, limit, idle, by, tree, callers, input }: Arguments,
+) -> anyhow::Result<()> {
+    let grouping = by.map(|by| match by {
+        By::Function => Grouping::Function,
+        By::Line => Grouping::Line,
+        By::Module => Grouping::Module,
+    });
+    let layout = grouping
+        .map(Layout::Flat)
+        .or(tree.then_some(Layout::Tree))
+        .or(callers.map(Layout::Callers));
+    if layout.is_some() && !view.has_stacks {
+        return Err(wrong_usage(
+            "--by, --tree and --callers need a view with stacks, as in `dwell report cpu --tree`",
+        )
+        .into());
+    }
+    let options = Options {
+        layout,
+        limit: limit.map(|limit| if limit == 0 { usize::MAX } else { limit }),
+        shows_idle: idle,
+    };
+    let filter = input.filter()?;
+    let profile = loading::load_input(&input, &filter, view.looks_ahead)?;
+    let selection = Selection::new(&profile, &filter)?;
+    if json {
+        let document = view.json(&selection, &options)?;
+        Ok(console::to_stdout(|out| console::write_json(out, &document))?)
+    } else {
+        Ok(console::print(&view.text(&selection, &options, console::width_of(io::stdout()))?)?)
+    }
+}

@@ -1,0 +1,59 @@
+//! `dwell stat`.
+
+use std::fs::File;
+use std::io::{self, Cursor, Write};
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::Args;
+use dwell_analysis::{Filter, Selection};
+use dwell_capture::{Listener, Options, Purpose, Status};
+use dwell_format::Span;
+
+use crate::arguments::Program;
+use crate::{console, loading};
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Write to this file and not to standard error
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    program: Program,
+}
+
+struct Silent;
+
+impl Listener for Silent {}
+
+pub(crate) fn run(Arguments { json, output, program }: Arguments) -> anyhow::Result<Status> {
+    let create = |path: &PathBuf| {
+        File::create(path).with_context(|| format!("cannot write {}", path.display()))
+    };
+    let file = output.as_ref().map(create).transpose()?;
+    let options = Options {
+        access: program.access(),
+        command: program.command,
+        purpose: Purpose::Count,
+        duration: None,
+    };
+    let finished = dwell_capture::record(&options, Vec::new(), &Silent)
+        .map_err(|error| super::naming_the_program(error, &options.command))?;
+    let profile = loading::load(Cursor::new(finished.output?), Span::ALL, false)?;
+    let selection = Selection::new(&profile, &Filter::default())?;
+    let text = if json {
+        format!("{:#}\n", dwell_render::stat::json(&selection))
+    } else {
+        format!("\n{}", dwell_render::stat::text(&selection, console::width_of(io::stderr())))
+    };
+    match file {
+        Some(file) => anstream::StripStream::new(file)
+            .write_all(text.as_bytes())
+            .context("cannot write the counts")?,
+        None => console::print_to_stderr(&text),
+    }
+    Ok(finished.status)
+}

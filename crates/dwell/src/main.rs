@@ -1,0 +1,69 @@
+//! dwell's command line: parse, call, print.
+
+mod arguments;
+mod commands;
+mod console;
+mod destination;
+mod loading;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use commands::{doctor, export, import, record, report, stat};
+
+/// Shows where a program's wall time went, and why.
+#[derive(Parser)]
+#[command(name = "dwell", version, after_help = EXAMPLES, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "Examples:
+  dwell record -- make -j2         record a command and print the summary
+  dwell report path                what the elapsed time was spent on
+  dwell report cpu --callers free  who calls a function
+  dwell export --format folded --metric wall > wall.folded";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command, record it, and print the summary
+    Record(record::Arguments),
+    /// Show a view of a recording
+    Report(report::Arguments),
+    /// Run a command and count what each of its processes used
+    Stat(stat::Arguments),
+    /// Make a recording of a file of folded stacks
+    Import(import::Arguments),
+    /// Write a recording's stacks in another tool's format
+    Export(export::Arguments),
+    /// Show what this machine lets dwell do, and how to get the rest
+    Doctor(doctor::Arguments),
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            // Status 2 could be mistaken for the program's own.
+            let runs_program = std::env::args_os()
+                .nth(1)
+                .is_some_and(|command| command == "record" || command == "stat");
+            return ExitCode::from(if error.use_stderr() && runs_program {
+                commands::DWELL_FAILED
+            } else {
+                error.exit_code() as u8
+            });
+        }
+    };
+    match cli.command {
+        Command::Record(arguments) => commands::with_program_status(record::run(arguments)),
+        Command::Stat(arguments) => commands::with_program_status(stat::run(arguments)),
+        Command::Report(arguments) => commands::with_own_status(report::run(arguments)),
+        Command::Import(arguments) => commands::with_own_status(import::run(&arguments)),
+        Command::Export(arguments) => commands::with_own_status(export::run(arguments)),
+        Command::Doctor(arguments) => commands::with_own_status(doctor::run(&arguments)),
+    }
+}
