@@ -1,1 +1,55 @@
-fn main() {}
+//! The project's chores: `cargo xtask test`, `cargo xtask check-install` and `cargo xtask bench`.
+
+mod bench;
+mod install_check;
+mod packages;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, bail, ensure};
+
+const USAGE: &str = "usage:
+  cargo xtask test [ARGUMENTS]             install what the tests need, and pass ARGUMENTS to cargo test
+  cargo xtask check-install                package the workspace, and install the last commit from git
+  cargo xtask bench [--runs N] [PART...]   measure dwell beside its peers";
+
+fn main() -> anyhow::Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
+        Some(("test", rest)) => {
+            packages::install(&packages::FOR_TESTS)?;
+            run(cargo().args(["test", "--workspace", "--locked"]).args(rest))
+        }
+        Some(("check-install", [])) => install_check::run(),
+        Some(("bench", rest)) => bench::run(rest),
+        _ => bail!(USAGE),
+    }
+}
+
+fn root() -> PathBuf {
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().unwrap_or(xtask).to_owned()
+}
+
+fn cargo() -> Command {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.current_dir(root());
+    cargo
+}
+
+fn run(command: &mut Command) -> anyhow::Result<()> {
+    let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(status.success(), "{command:?} failed with {status}");
+    Ok(())
+}
+
+fn output_of(command: &mut Command) -> anyhow::Result<String> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(
+        output.status.success(),
+        "{command:?} failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(String::from_utf8(output.stdout)?)
+}

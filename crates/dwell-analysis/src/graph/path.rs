@@ -35,6 +35,7 @@ pub(crate) struct Step<'a> {
     pub(crate) sleep: Option<&'a Pause>,
     /// Whether the path came to this thread by an inferred wake-up.
     pub(crate) is_inferred: bool,
+    pub(crate) ends_in_wakeup: bool,
 }
 
 /// Passes on the steps within the selection's extent, the latest first.
@@ -195,10 +196,17 @@ impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
         if stretch.span.is_empty() {
             return;
         }
-        (self.time, self.instant_crossings) = (stretch.span.start, 0);
+        let ends_in_wakeup = std::mem::take(&mut self.instant_crossings) > 0;
+        self.time = stretch.span.start;
         stretch.span = stretch.span.within(self.extent);
         if !stretch.span.is_empty() {
-            (self.visit)(Step { stretch, cause, sleep, is_inferred: self.is_inferred });
+            (self.visit)(Step {
+                stretch,
+                cause,
+                sleep,
+                is_inferred: self.is_inferred,
+                ends_in_wakeup,
+            });
         }
     }
 }

@@ -55,6 +55,9 @@ pub struct Path {
     pub total: Nanos,
     /// The time on threads that the path reached by an inferred wake-up.
     pub inferred: Nanos,
+    /// How often the path crosses from a woken thread to its waker, and how many of those are inferred.
+    pub crossings: u64,
+    pub inferred_crossings: u64,
     pub causes: Vec<CauseRow>,
     pub threads: Vec<(ThreadLabel, Nanos)>,
     pub story: Vec<Chapter>,
@@ -85,13 +88,15 @@ pub fn path(selection: &Selection<'_>, places: usize) -> Result<Path, NoSuchData
     let (profile, extent) = (selection.profile, selection.extent());
     let chapters = chapter_spans(selection);
     let (mut charger, mut whole) = (Charger::new(profile), Charger::new(profile));
-    let mut inferred = Nanos::ZERO;
+    let (mut inferred, mut crossings, mut inferred_crossings) = (Nanos::ZERO, 0, 0);
     path::walk(selection, |step| {
         let span = step.stretch.span;
         let chapter = chapters.partition_point(|chapter| chapter.end <= span.start);
         let object = step.sleep.and_then(|sleep| profile.wait_of(sleep)?.object);
         charger.add((chapter, step.cause, object), &step.stretch);
         whole.add(step.cause, &step.stretch);
+        crossings += u64::from(step.ends_in_wakeup);
+        inferred_crossings += u64::from(step.ends_in_wakeup && step.is_inferred);
         inferred += if step.is_inferred { span.length() } else { Nanos::ZERO };
     });
 
@@ -149,6 +154,8 @@ pub fn path(selection: &Selection<'_>, places: usize) -> Result<Path, NoSuchData
         extent,
         total: causes.iter().map(|row| row.time).sum(),
         inferred,
+        crossings,
+        inferred_crossings,
         causes,
         threads: threads.collect(),
         story: story.collect(),

@@ -98,8 +98,8 @@ struct Sum {
 }
 
 impl Sum {
-    /// Adds a thread's count on another kind of core, during the same time.
-    fn add_other_core(&mut self, count: &Count) {
+    /// Adds a thread's count on another CPU, during the same time.
+    fn add_other_cpu(&mut self, count: &Count) {
         *self = Self {
             value: self.value.saturating_add(count.value),
             enabled: self.enabled.max(count.enabled),
@@ -130,7 +130,7 @@ impl Sum {
 fn add_counters(profile: &Profile, total: &mut StatRow, rows: &mut [StatRow]) {
     let mut by_thread: BTreeMap<_, Sum> = BTreeMap::new();
     profile.definitions.counts.iter().for_each(|count| {
-        by_thread.entry((count.counter, count.thread)).or_default().add_other_core(count)
+        by_thread.entry((count.counter, count.thread)).or_default().add_other_cpu(count)
     });
     for (&(counter, _), &whole) in by_thread.iter().filter(|((_, thread), _)| thread.is_none()) {
         total.counters.extend(whole.scaled().map(|counted| (counter, counted)));

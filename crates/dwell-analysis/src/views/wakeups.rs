@@ -10,7 +10,7 @@ use super::{Tally, waits};
 use crate::metric::NoSuchData;
 use crate::profile::ThreadLabel;
 use crate::selection::Selection;
-use crate::timeline::{Charge, PauseKind, Timeline, Waker};
+use crate::timeline::{Charge, Pause, PauseKind, Timeline, Waker};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum WakerLabel {
@@ -34,7 +34,7 @@ pub struct WakeupRow {
     /// The woken thread's time on a CPU until it next slept, and its wait for that CPU, over all of them.
     pub work: Nanos,
     pub latency: Nanos,
-    /// Known only where wake-ups are recorded.
+    /// Known only where wake-ups are recorded, and one of these was sampled.
     pub waker_place: Option<Place>,
     pub sleeper_place: Place,
 }
@@ -63,7 +63,7 @@ pub fn rows(selection: &Selection<'_>) -> Result<Vec<WakeupRow>, NoSuchData> {
         while let Some(sleep) = sleeps.next().filter(|sleep| sleep.ready < window.span.end) {
             let waker_stack = match sleep.waker {
                 Waker::Thread(waker) if sleep.has_wakeup => {
-                    nearest_waker_stack(profile.thread(waker), thread.id, sleep.ready)
+                    waker_stack_of(profile.thread(waker), thread.id, sleep)
                 }
                 _ => None,
             };
@@ -119,13 +119,11 @@ pub fn rows(selection: &Selection<'_>) -> Result<Vec<WakeupRow>, NoSuchData> {
     Ok(rows.collect())
 }
 
-/// Wakers' stacks are sampled, so the one nearest in time between the same two threads stands in.
-fn nearest_waker_stack(waker: &Timeline, woken: ThreadId, time: Nanos) -> Option<StackId> {
-    let later =
-        waker.waker_stacks.partition_point(|&(thread, when, _)| (thread, when) < (woken, time));
-    let neighbours = waker.waker_stacks[later.saturating_sub(1)..]
-        .iter()
-        .take(2)
-        .filter(|&&(thread, ..)| thread == woken);
-    neighbours.min_by_key(|(_, when, _)| when.0.abs_diff(time.0)).map(|&(.., stack)| stack)
+/// Wakers' stacks are sampled, so in a storm most wake-ups have none.
+fn waker_stack_of(waker: &Timeline, woken: ThreadId, sleep: &Pause) -> Option<StackId> {
+    let before_end = waker
+        .waker_stacks
+        .partition_point(|&(thread, time, _)| (thread, time) <= (woken, sleep.end));
+    let &(thread, time, stack) = waker.waker_stacks[..before_end].last()?;
+    (thread == woken && time >= sleep.start).then_some(stack)
 }

@@ -1,7 +1,7 @@
 //! The ELF symbols of a module and its debug files, by address.
 
 use dwell_format::FileAddress;
-use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use object::{Object, ObjectSymbol, SymbolKind};
 
 use crate::image::Image;
 
@@ -40,13 +40,12 @@ pub(super) struct SymbolTable<'a>(Vec<Symbol<'a>>);
 
 impl<'a> SymbolTable<'a> {
     pub(super) fn read(files: &[&'a Image], kind: SymbolKind) -> Self {
+        // A debug file's sections are empty, so the module itself says what is code.
+        let in_code = |address| {
+            files.first().is_some_and(|module| module.code_from(FileAddress(address)).is_some())
+        };
         let mut symbols = Vec::new();
         for elf in files.iter().filter_map(|file| file.elf()) {
-            let in_code = |symbol: &object::Symbol<'_, '_>| {
-                let section =
-                    symbol.section_index().and_then(|index| elf.section_by_index(index).ok());
-                section.is_some_and(|section| section.kind() == SectionKind::Text)
-            };
             let all = elf
                 .symbols()
                 .map(|symbol| (symbol, false))
@@ -54,7 +53,7 @@ impl<'a> SymbolTable<'a> {
             for (symbol, is_exported_only) in all {
                 let is_label = kind == SymbolKind::Text
                     && symbol.kind() == SymbolKind::Unknown
-                    && in_code(&symbol);
+                    && in_code(symbol.address());
                 if (symbol.kind() == kind || is_label)
                     && symbol.section_index().is_some()
                     && let Ok(name @ [_, ..]) = symbol.name_bytes()

@@ -67,6 +67,8 @@ enum Trust {
     Copy,
     /// The memory may have changed, so every return address must follow a call.
     Newer,
+    /// Nor does any frame of the copy vouch for it, so each call must lead to its callee too.
+    NewerUnvouched,
 }
 
 /// The state at the outermost frame found so far.
@@ -166,6 +168,9 @@ impl Walk {
             None if table.is_entry_code(address) && self.is_at_stack_base(code, memory) => {
                 return Err(stop(Ending::Entry));
             }
+            None if self.follows_call && callee.has_record_beyond(memory) => {
+                return Err(stop(Ending::OutOfStackCopy));
+            }
             None => {
                 let callers = callee.callers(code, memory).into_iter().map(Guess::Caller);
                 return Err((Ending::NoUnwindInfo, callers.collect()));
@@ -190,11 +195,17 @@ impl Walk {
             .ok_or(stop(Ending::BadFrame))?;
         if rule.is_signal_frame {
             self.overlap = Default::default();
+            // Nothing called the trampoline: its "return address" is its first instruction.
+            if let (Some(frame), Some(start)) =
+                (frames.last_mut(), self.registers.get(PROGRAM_COUNTER))
+            {
+                *frame = RuntimeAddress(start);
+            }
         } else {
             // `vfork` holds its return address in a register, so a frame can be empty.
             let went_down = caller.registers.get(STACK_POINTER) < self.registers.get(STACK_POINTER);
             if went_down
-                || trust == Trust::Newer && !self.is_credible(code, &callee, return_address)
+                || trust != Trust::Copy && !is_credible(code, &callee, return_address, trust)
             {
                 return Err(stop(Ending::BadFrame));
             }
@@ -211,24 +222,6 @@ impl Walk {
         top.and_then(|word| search::call_before(code, word)).is_none()
     }
 
-    fn is_credible(
-        &self,
-        code: &impl AddressSpace,
-        callee: &Callee<'_>,
-        return_address: u64,
-    ) -> bool {
-        match search::call_before(code, return_address) {
-            // With no overlap to vouch for the memory, the call itself has to fit.
-            Some((call, table)) => {
-                self.overlap[0].is_some() || callee.may_be_reached_by(call, table)
-            }
-            None => code
-                .code_at(RuntimeAddress(return_address - 1))
-                .and_then(|(table, address)| table.rule_at(address))
-                .is_some_and(|rule| rule.is_signal_frame),
-        }
-    }
-
     fn finish_from_newer_memory(
         &mut self,
         code: &impl AddressSpace,
@@ -237,8 +230,9 @@ impl Walk {
     ) -> bool {
         let agrees =
             self.overlap.iter().flatten().all(|&(slot, value)| memory.word_at(slot) == Some(value));
+        let trust = if self.overlap[0].is_some() { Trust::Newer } else { Trust::NewerUnvouched };
         let (mut trial, certain) = (*self, frames.len());
-        if agrees && trial.run(code, memory, Trust::Newer, frames) == Ending::Entry {
+        if agrees && trial.run(code, memory, trust, frames) == Ending::Entry {
             *self = trial;
             return true;
         }
@@ -250,4 +244,19 @@ impl Walk {
 enum Guess {
     FramePointer(u64),
     Caller(Registers),
+}
+
+fn is_credible(
+    code: &impl AddressSpace,
+    callee: &Callee<'_>,
+    return_address: u64,
+    trust: Trust,
+) -> bool {
+    match search::call_before(code, return_address) {
+        Some((call, table)) => trust == Trust::Newer || callee.may_be_reached_by(call, table),
+        None => code
+            .code_at(RuntimeAddress(return_address - 1))
+            .and_then(|(table, address)| table.rule_at(address))
+            .is_some_and(|rule| rule.is_signal_frame),
+    }
 }

@@ -38,16 +38,28 @@ pub(super) fn call_before(
 }
 
 impl Callee<'_> {
-    /// Whether a call from `table` may have entered this frame's function, tail calls aside.
+    /// Whether a call from `table` may have entered this frame's function, at most one tail call apart.
     pub(super) fn may_be_reached_by(&self, call: Call, table: &UnwindTable) -> bool {
-        match call {
-            Call::Indirect => true,
-            Call::Direct(target) => {
-                std::ptr::eq(table, self.table)
-                    && cfi::function_at(table.image(), self.address)
-                        .is_some_and(|function| function.contains(&target.0))
-            }
-        }
+        let (Call::Direct(target), image) = (call, table.image()) else { return true };
+        let function =
+            cfi::function_at(image, self.address).filter(|_| std::ptr::eq(table, self.table));
+        let Some(function) = function else {
+            return std::ptr::eq(table, self.table) && self.distance_from(target).is_some();
+        };
+        function.contains(&target.0)
+            || cfi::function_at(image, target)
+                .is_some_and(|called| arch::jumps_into(image, called, &function))
+    }
+
+    /// Whether the frame pointer seems to point at a frame record that the memory lacks.
+    pub(super) fn has_record_beyond(&self, memory: &impl Memory) -> bool {
+        let (Some(top), Some(record)) =
+            (self.registers.get(STACK_POINTER), self.registers.get(FRAME_POINTER))
+        else {
+            return false;
+        };
+        record.wrapping_sub(top) < MAX_DYNAMIC_FRAME_SIZE
+            && memory.word_at(record.saturating_add(WORD)).is_none()
     }
 
     /// Values for an unknown frame pointer, likeliest first. A sleeping thread does not reveal its own.

@@ -6,7 +6,7 @@ use crate::arch;
 
 const IDENTIFIED: u64 = (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME) as u64;
 /// The kernel adapts the period to this rate, starting from every wake-up.
-const WAKER_STACKS_PER_SECOND: u64 = 100;
+const WAKER_STACKS_PER_SECOND: u64 = 250;
 
 /// An event's type and configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,8 +97,9 @@ pub(crate) fn counter(source: Source, with_kernel: bool) -> perf_event_attr {
     attributes
 }
 
-/// Lends its ring to an inherited counter on all CPUs, which may not map one itself.
-pub(crate) fn ring_owner() -> perf_event_attr {
+/// An event that is not inherited. Without one, the kernel may swap the first thread's counters with a
+/// child's at a switch, and pair them up wrongly as it does.
+pub(crate) fn anchor() -> perf_event_attr {
     let mut attributes = inherited(Source::software(PERF_COUNT_SW_DUMMY), false);
     attributes.set_inherit(0);
     attributes

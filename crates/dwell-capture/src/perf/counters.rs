@@ -1,6 +1,6 @@
 //! The counters of `dwell stat`.
 //!
-//! Each counter has a ring of its own: exiting threads write their totals from any CPU, and the kernel
+//! Each event has a ring of its own: exiting threads write their totals from any CPU, and the kernel
 //! serialises those writes only for one event at a time.
 
 use dwell_format::{Counter, LossKind, Pid};
@@ -11,7 +11,7 @@ use super::pmu::CoreKind;
 use super::record::Role;
 use super::streams::Stream;
 
-const RING_SIZE: usize = 64 << 10;
+const RING_SIZE: usize = 32 << 10;
 const SOFTWARE: [(Counter, u32); 2] = [
     (Counter::MinorFaults, PERF_COUNT_SW_PAGE_FAULTS_MIN),
     (Counter::MajorFaults, PERF_COUNT_SW_PAGE_FAULTS_MAJ),
@@ -24,20 +24,26 @@ const HARDWARE: [(Counter, u32); 5] = [
     (Counter::CacheMisses, PERF_COUNT_HW_CACHE_MISSES),
 ];
 
-/// Opens the counters that the machine has on every kind of core. The others stay absent, never zero.
+/// Opens the counters that the machine has on every CPU. The others stay absent, never zero.
 pub(crate) fn open(process: Pid, cores: &[CoreKind], with_kernel: bool) -> Vec<Stream> {
-    let software = SOFTWARE.map(|(counter, config)| (counter, vec![Source::software(config)]));
-    let hardware = HARDWARE
-        .map(|(counter, config)| (counter, cores.iter().map(|core| core.source(config)).collect()));
-    let open_all = |(counter, sources): (Counter, Vec<Source>)| -> Option<Vec<Stream>> {
-        let open_one = |source| {
-            let events = [
-                (attributes::ring_owner(), Role::Scheduling),
-                (attributes::counter(source, with_kernel), Role::Counter(counter)),
-            ];
-            Stream::open(&events, process, None, RING_SIZE, LossKind::Samples).ok().flatten()
-        };
-        sources.into_iter().map(open_one).collect()
+    let open_one = |attributes, role, cpu| {
+        Stream::open(&[(attributes, role)], process, cpu, RING_SIZE, LossKind::Samples)
+            .ok()
+            .flatten()
     };
-    software.into_iter().chain(hardware).filter_map(open_all).flatten().collect()
+    let on_every_cpu = |counter, source_on: &dyn Fn(&CoreKind) -> Source| -> Option<Vec<Stream>> {
+        let cpus =
+            cores.iter().flat_map(|core| core.cpus.iter().map(move |&cpu| (source_on(core), cpu)));
+        cpus.map(|(source, cpu)| {
+            open_one(attributes::counter(source, with_kernel), Role::Counter(counter), cpu)
+        })
+        .collect()
+    };
+    let software =
+        SOFTWARE.map(|(counter, config)| on_every_cpu(counter, &|_| Source::software(config)));
+    let hardware =
+        HARDWARE.map(|(counter, config)| on_every_cpu(counter, &|core| core.source(config)));
+    let first_cpu = cores.first().and_then(|core| core.cpus.first());
+    let anchor = first_cpu.and_then(|&cpu| open_one(attributes::anchor(), Role::Scheduling, cpu));
+    software.into_iter().chain(hardware).flatten().flatten().chain(anchor).collect()
 }

@@ -3,6 +3,7 @@
 //! Inherited events need a ring for each CPU. Each CPU gets separate rings for scheduling records and for
 //! stacks, so that a burst of large samples cannot cost the ledger a switch.
 
+use std::ffi::CStr;
 use std::io;
 use std::sync::Arc;
 
@@ -24,6 +25,8 @@ const LARGEST_STACK_COPY: usize = 62 << 10;
 const SMALLEST_STACK_COPY: usize = 4 << 10;
 /// A sample takes the room of a full copy, so a smaller ring gets smaller copies.
 const SAMPLES_PER_RING: usize = 128;
+
+const OUTSIDE_INTERRUPTS: &CStr = c"!(common_flags & 24)";
 
 /// One ring, and the events that write to it. The first of them owns it.
 pub(crate) struct Stream {
@@ -104,7 +107,7 @@ impl Plan {
                 (stacks, stack_ring, LossKind::Samples),
                 (syscalls, stack_ring, LossKind::Syscalls),
             ] {
-                streams.extend(Stream::open(&events, process, Some(cpu), size, loses)?);
+                streams.extend(Stream::open(&events, process, cpu, size, loses)?);
             }
         }
         Ok(streams)
@@ -116,19 +119,22 @@ impl Stream {
     pub(super) fn open(
         events: &[(perf_event_attr, Role)],
         process: Pid,
-        cpu: Option<u32>,
+        cpu: u32,
         size: usize,
         loses: LossKind,
     ) -> Result<Option<Self>, StreamError> {
         let Some((&(first, role), others)) = events.split_first() else { return Ok(None) };
         let size = size.max(rustix::param::page_size());
-        let owner = open_event(attributes::waking_after(first, size / 2), process, cpu)?;
+        let owner = open_event(attributes::waking_after(first, size / 2), process, Some(cpu))?;
         let ring = Ring::map(&owner, size).map_err(StreamError::NoLockedMemory)?;
         let roles = vec![(owner.id()?, role)];
-        let mut stream =
-            Self { ring, roles, events: vec![Arc::new(owner)], cpu: cpu.unwrap_or(0), loses };
+        let mut stream = Self { ring, roles, events: vec![Arc::new(owner)], cpu, loses };
         for &(attributes, role) in others {
-            let event = open_event(attributes, process, cpu)?;
+            let event = open_event(attributes, process, Some(cpu))?;
+            if matches!(role, Role::WakerStacks(_)) {
+                // Interrupts would use up the samples on bystanders. The parser drops those that get through.
+                let _ = event.set_filter(OUTSIDE_INTERRUPTS);
+            }
             event.write_to_ring_of(&stream.events[0])?;
             stream.roles.push((event.id()?, role));
             stream.events.push(Arc::new(event));

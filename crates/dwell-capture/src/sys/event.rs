@@ -1,5 +1,6 @@
 //! One open perf event.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
@@ -46,6 +47,13 @@ impl Event {
     pub(crate) fn write_to_ring_of(&self, owner: &Event) -> io::Result<()> {
         // SAFETY: The call takes two open descriptors and touches no memory of ours.
         check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) }).map(drop)
+    }
+
+    /// Keeps only those hits of a tracepoint for which the expression holds.
+    pub(crate) fn set_filter(&self, expression: &CStr) -> io::Result<()> {
+        // SAFETY: The call only reads the string, up to its terminator.
+        check(unsafe { ioctls::SET_FILTER(self.0.as_raw_fd(), expression.as_ptr().cast_mut()) })
+            .map(drop)
     }
 
     /// Stops the event and all of its inherited copies.

@@ -5,7 +5,7 @@
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use dwell_format::ResourceKind;
@@ -16,7 +16,9 @@ use super::{descriptor, sockets};
 use crate::observation::{Fact, Object, Observation, Task};
 use crate::sys;
 
+/// Scans may take one part in this many of a CPU, after a head start for a program's first channels.
 const REST_PER_SCAN: u32 = 100;
+const HEAD_START: Duration = Duration::from_secs(2);
 const MAX_REMEMBERED_QUESTIONS: usize = 1 << 16;
 
 struct Question {
@@ -82,14 +84,14 @@ impl Peers {
 fn answer_all(inbox: &Receiver<Question>, outbox: &Sender<(Task, Fact)>) {
     sys::priority::make_patient();
     let mut processes = Vec::new();
-    let mut rest_until = Instant::now();
+    let mut spent_until = Instant::now();
     while let Ok(first) = inbox.recv() {
         let mut waiters = FxHashMap::default();
         let mut next = Ok(first);
         while let Ok(question) = next {
             processes = question.processes.unwrap_or(processes);
             waiters.insert(question.object, question.waiter);
-            next = inbox.recv_timeout(rest_until.saturating_duration_since(Instant::now()));
+            next = inbox.recv_timeout(spent_until.saturating_duration_since(Instant::now() + HEAD_START));
         }
         if next.is_err_and(|error| error == RecvTimeoutError::Disconnected) {
             return;
@@ -119,8 +121,7 @@ fn answer_all(inbox: &Receiver<Question>, outbox: &Sender<(Task, Fact)>) {
                 }
             }
         }
-        rest_until =
-            Instant::now() + std::time::Duration::from(cpu_time() - before) * REST_PER_SCAN;
+        spent_until = spent_until.max(Instant::now()) + Duration::from(cpu_time() - before) * REST_PER_SCAN;
     }
 }
 

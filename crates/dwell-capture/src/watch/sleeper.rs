@@ -10,7 +10,7 @@ use super::proc_files::{Entry, ProcFiles};
 use super::stack_bases::StackBases;
 use super::threads::Threads;
 use super::{kernel_wait, reason};
-use crate::observation::{Sleep, Task};
+use crate::observation::{Object, Sleep, Task};
 use crate::{arch, sys};
 
 /// Copied of a stack whose base is not known yet. The unwinder fetches more if it must.
@@ -45,8 +45,6 @@ pub(super) fn look(
             .zip(arguments)
             .for_each(|(register, value)| registers.set(register, value));
     }
-    let size = bases.depth(task.tid, state.stack_pointer).unwrap_or(FIRST_COPY_SIZE);
-    sleep.user.copy = sys::memory::read_vec(task.tid, state.stack_pointer, size);
     if access == Access::Full {
         sleep.kernel =
             files.read(task, Entry::Stack).map(kernel_wait::parse_stack).unwrap_or_default();
@@ -67,6 +65,11 @@ pub(super) fn look(
             &sleep.kernel
         };
         kernel_wait::refine(&mut sleep.reason, functions, state.call.is_some());
+    }
+    // Reading memory takes the address-space lock too, and would queue until this wait was over.
+    if sleep.reason.object != Some(Object::AddressSpaceLock) {
+        let size = bases.depth(task.tid, state.stack_pointer).unwrap_or(FIRST_COPY_SIZE);
+        sleep.user.copy = sys::memory::read_vec(task.tid, state.stack_pointer, size);
     }
     Look::Asleep(sleep)
 }

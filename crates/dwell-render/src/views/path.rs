@@ -73,10 +73,11 @@ pub(super) fn causes_text(path: &Path, limit: usize, screen: &mut Screen) {
         table.row([duration(time), share(time, path.total), name.to_owned()]);
     }
     screen.table(&table);
-    if path.inferred.share_of(path.extent.length()) >= 0.01 {
+    if path.inferred_crossings > 0 {
+        let (inferred, all) =
+            (numbers::count(path.inferred_crossings), numbers::count(path.crossings));
         screen.aside(&format!(
-            "{} of the path was reached through inferred wake-ups.",
-            share(path.inferred, path.extent.length())
+            "Wake-ups that link threads on the path: {all}, of which {inferred} inferred."
         ));
     }
 }

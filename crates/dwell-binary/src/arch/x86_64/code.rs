@@ -38,6 +38,14 @@ pub(crate) fn call_before(image: &Image, return_address: FileAddress) -> Option<
         .then_some(Call::Indirect)
 }
 
+/// Whether `function` makes a tail call into `target`.
+pub(crate) fn jumps_into(image: &Image, function: Range<u64>, target: &Range<u64>) -> bool {
+    instructions(image, function).any(|jump| {
+        (jump.is_jmp_short_or_near() || jump.is_jcc_short_or_near())
+            && target.contains(&jump.near_branch_target())
+    })
+}
+
 /// Reads the prologue of a function that sets up a frame pointer, up to `position` at most.
 pub(crate) fn frame_shape(
     image: &Image,

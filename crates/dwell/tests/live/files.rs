@@ -1,0 +1,102 @@
+//! Recordings that are missing, foreign, damaged, cut or old.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::lab::{Lab, number, text};
+
+const VERSION_1: &[u8] = include_bytes!("../recordings/version-1.rec");
+
+#[test]
+fn a_bad_recording_gets_one_line_that_names_the_cause() {
+    let lab = Lab::new();
+    let changed = |position: usize, byte: u8| {
+        [&VERSION_1[..position], &[byte], &VERSION_1[position + 1..]].concat()
+    };
+    let files = [
+        ("empty", Vec::new(), "is empty"),
+        ("foreign", b"PERFILE2 and more".to_vec(), "not a dwell recording"),
+        ("damaged", changed(70, !VERSION_1[70]), "damaged at byte 12"),
+        ("newer", changed(8, 99), "format version 99"),
+        ("stub", VERSION_1[..20].to_vec(), "cut short before"),
+    ];
+    files.iter().for_each(|(name, bytes, _)| fs::write(lab.path(name), bytes).unwrap());
+    let others = [
+        ("missing", "no such file"),
+        (".", "not a regular file"),
+        ("/dev/zero", "not a regular file"),
+    ];
+    for (name, cause) in files.iter().map(|(name, _, cause)| (*name, *cause)).chain(others) {
+        let output = lab.run(&["report", "-i", name]);
+        let message = text(&output.stderr);
+        assert!(output.status.code() == Some(1) && output.stdout.is_empty(), "{name}");
+        assert!(
+            message.lines().count() == 1 && message.contains(name) && message.contains(cause),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn every_view_opens_a_recording_cut_anywhere() {
+    let lab = Lab::new();
+    let mut last_wall = 0.0;
+    for length in (400..VERSION_1.len() - 400).step_by(VERSION_1.len() / 12) {
+        fs::write(lab.path("dwell.rec"), &VERSION_1[..length]).unwrap();
+        for view in dwell_render::views::VIEWS {
+            assert!(
+                lab.stdout(&["report", view.name]).contains("cut short"),
+                "{} at {length}",
+                view.name
+            );
+        }
+        let wall = number(&lab.report(&["summary"])["wall_ns"]);
+        assert!(
+            wall >= std::mem::replace(&mut last_wall, wall) && lab.folded("path").total() == wall
+        );
+    }
+    assert!(last_wall > 0.0);
+}
+
+#[test]
+fn format_version_1_opens_whole_without_its_binaries() {
+    let lab = Lab::new();
+    fs::write(lab.path("dwell.rec"), VERSION_1).unwrap();
+    let summary = lab.report(&["summary"]);
+    assert_eq!((number(&summary["wall_ns"]), number(&summary["samples"])), (937_953_607.0, 1409.0));
+    assert_eq!(summary["warnings"], serde_json::json!([]));
+    assert!(lab.folded("path").through(&["main;child_sleeps"]) > 2.4e8);
+    assert!(lab.stdout(&["report", "cpu", "--by", "line"]).contains("decoy.c:"));
+}
+
+#[test]
+fn the_last_recording_is_kept_and_a_failed_start_touches_nothing() {
+    let lab = Lab::new();
+    let Some(user) = lab.any_user() else { return };
+    let listing = || {
+        let mut names: Vec<_> =
+            fs::read_dir(lab.path("")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+        names.sort();
+        (
+            names,
+            fs::read(lab.path("dwell.rec")).unwrap(),
+            fs::read(lab.path("dwell.rec.old")).unwrap(),
+        )
+    };
+    lab.record(user, &["true"]);
+    let first = fs::read(lab.path("dwell.rec")).unwrap();
+    lab.record(user, &["echo"]);
+    let before = listing();
+    assert_eq!(before.2, first);
+    assert_eq!(fs::metadata(lab.path("dwell.rec")).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        lab.dwell(user, &["record", "no-such-command"]).output().unwrap().status.code(),
+        Some(127)
+    );
+    assert_eq!(lab.run(&["import", "dwell"]).status.code(), Some(1));
+    assert_eq!(
+        lab.run(&["export", "--format", "folded", "-o", "dwell.rec"]).status.code(),
+        Some(1)
+    );
+    assert!(listing() == before);
+}

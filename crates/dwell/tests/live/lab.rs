@@ -1,0 +1,225 @@
+//! A scratch directory in which to compile specimens and run dwell, as root and as `nobody`.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+
+const NOBODY: u32 = 65534;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum User {
+    Root,
+    Ordinary,
+}
+
+/// Goes past the test harness's capture, so that a skip is always seen.
+pub(crate) fn skip(what: &str, why: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    writeln!(std::io::stderr(), "SKIPPED {what} in {test}: {why}").unwrap();
+}
+
+pub(crate) fn is_installed(program: &str) -> bool {
+    let found = Command::new(program).arg("--version").output().is_ok();
+    if !found {
+        skip(program, "it is not installed; `cargo xtask test` installs it");
+    }
+    found
+}
+
+pub(crate) fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+#[track_caller]
+pub(crate) fn assert_within(percent: f64, measured: f64, truth: f64, what: impl std::fmt::Debug) {
+    let error = 100.0 * (measured - truth) / truth;
+    assert!(error.abs() <= percent, "{what:?}: {measured} is {error:+.1}% from {truth}");
+}
+
+pub(crate) fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+}
+
+pub(crate) fn rows(document: &Value) -> &[Value] {
+    document["rows"].as_array().unwrap()
+}
+
+pub(crate) struct Lab {
+    directory: tempfile::TempDir,
+    /// Tests take turns, since they would otherwise starve each other's recorder of CPUs and locked memory.
+    _turn: File,
+}
+
+impl Lab {
+    pub(crate) fn new() -> Self {
+        let turn = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("live.lock")).unwrap();
+        turn.lock().unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        fs::set_permissions(directory.path(), Permissions::from_mode(0o777)).unwrap();
+        let lab = Self { directory, _turn: turn };
+        lab.install(Path::new(env!("CARGO_BIN_EXE_dwell")), "dwell");
+        lab
+    }
+
+    /// The build directory may be closed to `nobody`. A child copies, so that no descriptor of ours makes the copy busy.
+    pub(crate) fn install(&self, program: &Path, name: &str) {
+        self.tool("install", &[OsStr::new("-m755"), program.as_os_str(), OsStr::new(name)]);
+    }
+
+    pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    /// Those of the two kinds of user that can record here.
+    pub(crate) fn users(&self) -> Vec<User> {
+        [User::Root, User::Ordinary].into_iter().filter(|&user| self.can_record_as(user)).collect()
+    }
+
+    /// One user, for a test in which the access level makes no difference.
+    pub(crate) fn any_user(&self) -> Option<User> {
+        [User::Ordinary, User::Root].into_iter().find(|&user| self.can_record_as(user))
+    }
+
+    pub(crate) fn can_record_as(&self, user: User) -> bool {
+        if user == User::Root && !rustix::process::geteuid().is_root() {
+            skip("the `full` access level", "the tests do not run as root");
+            return false;
+        }
+        let can = self.dwell(user, &["stat", "true"]).output().unwrap().status.success();
+        if !can {
+            let doctor: Value = serde_json::from_slice(
+                &self.dwell(user, &["doctor", "--json"]).output().unwrap().stdout,
+            )
+            .unwrap();
+            assert!(doctor["access"].is_null(), "dwell fails although it has access");
+            skip(&format!("recording as {user:?}"), "the kernel refuses perf events");
+        }
+        can
+    }
+
+    pub(crate) fn tool(&self, program: &str, arguments: &[impl AsRef<OsStr>]) {
+        let output =
+            Command::new(program).args(arguments).current_dir(self.path("")).output().unwrap();
+        assert!(output.status.success(), "{program}: {}", text(&output.stderr));
+    }
+
+    /// Compiles a specimen into `name`, optimised and with debug info unless `flags` say otherwise.
+    pub(crate) fn compile(&self, source: &str, name: &str, flags: &[&str]) {
+        let source = format!("{}/../../specimens/{source}", env!("CARGO_MANIFEST_DIR"));
+        let (compiler, usual): (_, &[&str]) = match source.rsplit('.').next() {
+            Some("rs") => {
+                (std::env::var("RUSTC").unwrap_or("rustc".into()), &["-O", "-g", "--edition=2024"])
+            }
+            Some("cpp") => ("g++".into(), &["-O2", "-g", "-pthread"]),
+            _ => ("gcc".into(), &["-O2", "-g", "-pthread", "-U_FORTIFY_SOURCE"]),
+        };
+        self.tool(&compiler, &[usual, &[&source, "-o", name], flags].concat());
+    }
+
+    pub(crate) fn command(&self, user: User, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .current_dir(self.path(""))
+            .env("PATH", "/usr/bin:/bin")
+            .env_remove("COLUMNS")
+            .stdin(Stdio::null());
+        if user == User::Ordinary && rustix::process::geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    pub(crate) fn dwell(&self, user: User, arguments: &[&str]) -> Command {
+        let mut command = self.command(user, self.path("dwell"));
+        command.args(arguments);
+        command
+    }
+
+    /// Runs dwell as whoever runs the tests.
+    pub(crate) fn run(&self, arguments: &[&str]) -> Output {
+        self.dwell(User::Root, arguments).output().unwrap()
+    }
+
+    pub(crate) fn stdout(&self, arguments: &[&str]) -> String {
+        let output = self.run(arguments);
+        assert!(output.status.success(), "dwell {arguments:?}: {}", text(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// Records into `dwell.rec`, and returns what the specimen measured of itself.
+    pub(crate) fn record(&self, user: User, command: &[&str]) -> HashMap<String, f64> {
+        let output = self.dwell(user, &["record"]).args(command).output().unwrap();
+        assert!(output.status.success(), "{command:?}: {}", text(&output.stderr));
+        // Shown if the test fails.
+        println!("{user:?}: {}{}", text(&output.stdout), text(&output.stderr));
+        let fact = |line: &str| {
+            line.split_once(' ')
+                .and_then(|(name, value)| Some((name.to_owned(), value.parse().ok()?)))
+        };
+        text(&output.stdout).lines().filter_map(fact).collect()
+    }
+
+    pub(crate) fn report(&self, arguments: &[&str]) -> Value {
+        let document: Value =
+            serde_json::from_str(&self.stdout(&[&["report", "--json"], arguments].concat()))
+                .unwrap();
+        assert_eq!(document["schema"], 1);
+        document
+    }
+
+    pub(crate) fn folded(&self, metric: &str) -> Folded {
+        self.folded_with(&["--metric", metric])
+    }
+
+    pub(crate) fn folded_with(&self, arguments: &[&str]) -> Folded {
+        let text = self.stdout(&[&["export", "--format", "folded"], arguments].concat());
+        let parse = |line: &str| {
+            let (frames, weight) = line.rsplit_once(' ').unwrap();
+            (frames.split(';').map(str::to_owned).collect(), weight.parse::<u64>().unwrap() as f64)
+        };
+        Folded(text.lines().map(parse).collect())
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Folded(pub(crate) Vec<(Vec<String>, f64)>);
+
+impl Folded {
+    pub(crate) fn sum(&self, is_wanted: impl Fn(&[String]) -> bool) -> f64 {
+        self.0.iter().filter(|(frames, _)| is_wanted(frames)).map(|(_, weight)| weight).sum()
+    }
+
+    pub(crate) fn total(&self) -> f64 {
+        self.sum(|_| true)
+    }
+
+    /// The weight of the stacks that have these frames in this order. `a;b` asks for adjacent frames.
+    pub(crate) fn through(&self, wanted: &[&str]) -> f64 {
+        self.sum(|frames| {
+            let line = format!(";{};", frames.join(";"));
+            wanted
+                .iter()
+                .try_fold(line.as_str(), |rest, part| {
+                    rest.find(&format!(";{part};")).map(|at| &rest[at + part.len() + 1..])
+                })
+                .is_some()
+        })
+    }
+
+    /// Nearly all stacks that have `function` must have these frames, and there must be some.
+    #[track_caller]
+    pub(crate) fn assert_reached(&self, function: &str, by: &[&str]) {
+        let (all, right) = (self.through(&[function]), self.through(by));
+        assert!(
+            all > 0.0 && right >= 0.97 * all,
+            "{right} of {all} in {function} are under {by:?}: {self:?}"
+        );
+    }
+}

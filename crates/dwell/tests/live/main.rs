@@ -1,0 +1,16 @@
+//! dwell as a user runs it, on specimens that are compiled here and that time themselves.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod accuracy;
+mod behaviour;
+mod files;
+mod import;
+mod lab;
+mod lifecycle;
+mod locks;
+mod names;
+mod reports;
+mod stacks;
+mod stat;
+mod waiting;

@@ -1,0 +1,52 @@
+//! Measures dwell beside its peers, and prints Markdown tables. `docs/performance.md` has the method.
+
+mod programs;
+mod stage;
+mod statistics;
+mod switching;
+
+use anyhow::{Context, ensure};
+
+use crate::packages;
+use stage::Stage;
+
+const DEFAULT_RUNS: usize = 7;
+
+type Part = (&'static str, fn(&Stage) -> anyhow::Result<()>);
+
+const PARTS: [Part; 5] = [
+    ("programs", programs::five_programs),
+    ("start", programs::start_up),
+    ("switches", switching::beside_tracepoints),
+    ("syscalls", switching::beside_strace),
+    ("path", switching::path_at_scale),
+];
+
+pub(crate) fn run(arguments: &[String]) -> anyhow::Result<()> {
+    let (runs, wanted) = match arguments {
+        [flag, runs, wanted @ ..] if flag == "--runs" => {
+            (runs.parse().ok().filter(|&runs| runs > 0).context("--runs takes a number")?, wanted)
+        }
+        wanted => (DEFAULT_RUNS, wanted),
+    };
+    let names = PARTS.map(|(name, _)| name);
+    ensure!(
+        wanted.iter().all(|name| names.contains(&name.as_str())),
+        "the parts are {}",
+        names.join(", ")
+    );
+    packages::install(&packages::FOR_BENCHMARKS)?;
+    let stage = Stage::new(runs)?;
+    PARTS
+        .iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
+        .try_for_each(|(_, part)| part(&stage))
+}
+
+fn print_heading(title: &str, columns: &[&str]) {
+    println!("\n### {title}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}
+
+fn print_row(cells: &[String]) {
+    println!("| {} |", cells.join(" | "));
+}

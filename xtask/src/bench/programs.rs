@@ -1,0 +1,127 @@
+//! dwell beside perf on five real programs, and on `true`.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Context;
+
+use super::stage::{Run, Stage};
+use super::statistics::{change, median};
+use super::{print_heading, print_row};
+use crate::{output_of, run};
+
+pub(super) const DWELL: [&str; 5] = ["./dwell", "record", "-o", "out", "--"];
+const PERF: [&str; 10] =
+    ["perf", "record", "--no-bpf-event", "-F", "999", "--call-graph", "dwarf", "-o", "out", "--"];
+const PERF_REPORT: [&str; 6] = ["perf", "report", "--no-inline", "--stdio", "-i", "out"];
+const XZ_INPUT_BYTES: usize = 4_000_000;
+
+const PROGRAMS: [(&str, &[&str]); 5] = [
+    ("python3", &["python3", "records.py"]),
+    ("sqlite3", &["sqlite3", ":memory:", ".read index.sql"]),
+    ("xz", &["xz", "-T2", "--block-size=1MiB", "-c", "input.bin"]),
+    ("g++", &["g++", "-O2", "-c", "templates.cpp"]),
+    (
+        "rustc",
+        &[
+            "toolchain/bin/rustc",
+            "--edition=2021",
+            "--crate-type=lib",
+            "-g",
+            "--cfg",
+            "feature=\"std\"",
+            "regex-syntax/lib.rs",
+        ],
+    ),
+];
+
+/// Copies the inputs to where `nobody` can read them.
+fn set_up(stage: &Stage) -> anyhow::Result<()> {
+    let binary = std::fs::read("/usr/bin/perf")?;
+    std::fs::write(stage.path("input.bin"), &binary[..binary.len().min(XZ_INPUT_BYTES)])?;
+    let packages = stage.metadata["packages"].as_array().into_iter().flatten();
+    let manifest = packages
+        .filter(|package| package["name"] == "regex-syntax")
+        .find_map(|package| package["manifest_path"].as_str());
+    let source = Path::new(manifest.context("regex-syntax is not among the dependencies")?)
+        .with_file_name("src");
+    run(Command::new("cp").arg("-r").arg(source).arg(stage.path("regex-syntax")))?;
+    let sysroot = output_of(Command::new("rustc").args(["--print", "sysroot"]))?;
+    std::fs::create_dir(stage.path("toolchain"))?;
+    run(Command::new("cp")
+        .current_dir(sysroot.trim())
+        .args(["-r", "bin", "lib"])
+        .arg(stage.path("toolchain")))
+}
+
+pub(super) fn five_programs(stage: &Stage) -> anyhow::Result<()> {
+    set_up(stage)?;
+    let columns = [
+        "Program",
+        "Level",
+        "Whole stacks",
+        "Lost",
+        "Slowdown",
+        "perf's slowdown",
+        "Recorder CPU / allowance",
+        "Time added / perf's",
+        "File / perf's",
+        "Peak memory",
+    ];
+    print_heading("Five programs", &columns);
+    for (name, program) in PROGRAMS {
+        for &level in stage.levels() {
+            let variants: [(&[&str], &[&str]); 3] =
+                [(&[], &[]), (&DWELL, &[]), (&PERF, &PERF_REPORT)];
+            let rounds: Vec<[Run; 3]> = stage.interleave(stage.runs, |index| {
+                stage.measure(level, variants[index].0, program, variants[index].1)
+            })?;
+            let of = |figure: &dyn Fn(&[Run; 3]) -> f64| median(rounds.iter().map(figure));
+            let (added, added_by_perf) = (
+                of(&|[plain, dwell, _]| dwell.total - plain.total),
+                of(&|[plain, _, perf]| perf.total - plain.total),
+            );
+            let (bytes, perf_bytes) =
+                (of(&|[_, dwell, _]| dwell.file_bytes), of(&|[.., perf]| perf.file_bytes));
+            stage.clear();
+            print_row(&[
+                name.to_owned(),
+                level.name(),
+                format!("{:.1}%", 100.0 * of(&|[_, dwell, _]| dwell.complete_stacks)),
+                rounds.iter().map(|[_, dwell, _]| dwell.lost).sum::<f64>().to_string(),
+                change(rounds.iter().map(|[plain, dwell, _]| dwell.program / plain.program)),
+                format!(
+                    "{:+.1}%",
+                    100.0 * of(&|[plain, _, perf]| perf.program / plain.program - 1.0)
+                ),
+                format!(
+                    "{:.2}",
+                    of(&|[_, dwell, _]| dwell.profiler_cpu
+                        / (0.05 * dwell.program + 0.02 * dwell.program_cpu))
+                ),
+                format!("{:.2} ({added:.2} s / {added_by_perf:.2} s)", added / added_by_perf),
+                format!("1/{:.0} ({:.0} kB)", perf_bytes / bytes, bytes / 1e3),
+                format!("{:.0} MB", stage.peak_megabytes(level, &[&DWELL, program].concat())?),
+            ]);
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn start_up(stage: &Stage) -> anyhow::Result<()> {
+    print_heading("Recording `true`", &["Level", "dwell", "perf", "Ratio"]);
+    for &level in stage.levels() {
+        let rounds: Vec<[f64; 2]> = stage.interleave(3 * stage.runs, |index| {
+            stage.clear();
+            stage.time(level, &[[DWELL.as_slice(), &PERF][index], &["true"]].concat())
+        })?;
+        let [dwell, perf] = [0, 1].map(|index| median(rounds.iter().map(|round| round[index])));
+        print_row(&[
+            level.name(),
+            format!("{:.0} ms", dwell * 1e3),
+            format!("{:.0} ms", perf * 1e3),
+            format!("{:.2}", dwell / perf),
+        ]);
+    }
+    Ok(())
+}

@@ -1,0 +1,36 @@
+//! Checks the two ways in which dwell reaches its users.
+
+use std::process::Command;
+
+use anyhow::ensure;
+
+use crate::{cargo, output_of, root};
+
+pub(crate) fn run() -> anyhow::Result<()> {
+    let scratch = tempfile::tempdir()?;
+    // A fresh directory: cargo would reuse the packages of an earlier run, since their versions are the same.
+    crate::run(
+        cargo()
+            .args(["package", "--workspace", "--locked", "--quiet", "--target-dir"])
+            .arg(scratch.path().join("target")),
+    )?;
+    let url = format!("file://{}", root().display());
+    crate::run(
+        cargo()
+            .args(["install", "--locked", "--quiet", "--git", &url, "--root"])
+            .arg(scratch.path()),
+    )?;
+
+    std::fs::write(scratch.path().join("stacks.folded"), "main;work 3\n")?;
+    let dwell = |arguments: &[&str]| {
+        output_of(
+            Command::new(scratch.path().join("bin/dwell"))
+                .args(arguments)
+                .current_dir(scratch.path()),
+        )
+    };
+    dwell(&["import", "stacks.folded"])?;
+    ensure!(dwell(&["report", "cpu"])?.contains("work"), "the installed dwell does not work");
+    println!("The workspace packages, and dwell installs from git.");
+    Ok(())
+}

@@ -1,0 +1,37 @@
+//! The Debian packages that tests and benchmarks use.
+
+use std::process::Command;
+
+use crate::{output_of, run};
+
+pub(crate) const FOR_TESTS: [&str; 9] =
+    ["binutils", "dwz", "g++", "gcc", "libc6-dbg", "lld", "make", "mold", "xz-utils"];
+pub(crate) const FOR_BENCHMARKS: [&str; 8] =
+    ["g++", "gcc", "libc6-dbg", "linux-perf", "python3", "sqlite3", "strace", "xz-utils"];
+
+pub(crate) fn install(packages: &[&str]) -> anyhow::Result<()> {
+    if output_of(Command::new("apt-get").arg("--version")).is_err() {
+        eprintln!(
+            "There is no apt-get here. Install your system's {} yourself.",
+            packages.join(", ")
+        );
+        return Ok(());
+    }
+    let is_installed = |package: &&str| {
+        output_of(Command::new("dpkg-query").args(["-W", "-f=${db:Status-Status} ", package]))
+            .is_ok_and(|status| status.starts_with("installed"))
+    };
+    let missing: Vec<&str> =
+        packages.iter().copied().filter(|package| !is_installed(package)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let apt_get = || {
+        let mut command =
+            Command::new(if rustix::process::geteuid().is_root() { "env" } else { "sudo" });
+        command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+        command
+    };
+    run(apt_get().arg("update"))?;
+    run(apt_get().args(["install", "-y", "--no-install-recommends"]).args(missing))
+}
