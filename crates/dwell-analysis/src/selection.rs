@@ -60,7 +60,9 @@ pub struct Selection<'a> {
     /// By thread, then by time.
     pub(crate) windows: Vec<Window>,
     pub(crate) range: Span,
+    /// Whether it leaves out any thread, and whether it names single ones and not only processes.
     pub(crate) picks_threads: bool,
+    pub(crate) names_threads: bool,
     pub(crate) is_whole: bool,
     /// Which functions, and which stacks, are in focus.
     focus: Option<(Vec<bool>, Vec<bool>)>,
@@ -122,6 +124,7 @@ impl<'a> Selection<'a> {
             windows,
             range,
             picks_threads,
+            names_threads: !filter.threads.is_empty(),
             is_whole: filter.is_empty(),
             focus: focus.transpose()?,
         })

@@ -28,6 +28,8 @@ pub struct Location {
     pub function: usize,
     pub file: Option<StringId>,
     pub line: Option<u32>,
+    /// Whether the function is not a system one, and neither is the line.
+    pub(crate) is_own: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -64,7 +66,11 @@ impl Symbols {
         let module_names: Vec<String> =
             definitions.modules.iter().map(|module| file_name(&module.path)).collect();
         let mut known = FxHashMap::default();
-        let mut locate = |symbols: &mut Self, name: &str, module: Option<ModuleId>, file, line| {
+        let mut locate = |symbols: &mut Self,
+                          name: &str,
+                          module: Option<ModuleId>,
+                          file: Option<StringId>,
+                          line| {
             let is_kernel =
                 module.is_some_and(|module| definitions[module].kind == ModuleKind::Kernel);
             let module = module.map(|module| module_names[module.index()].as_str());
@@ -78,7 +84,10 @@ impl Symbols {
                 });
                 symbols.functions.len() - 1
             });
-            symbols.locations.push(Location { function, file, line });
+            let is_system_source =
+                file.is_some_and(|file| system_code::is_system_source(definitions.text(file)));
+            let is_own = !symbols.functions[function].is_system && !is_system_source;
+            symbols.locations.push(Location { function, file, line, is_own });
         };
         for name in Placeholder::ALL.map(Placeholder::name).into_iter().chain([CUT]) {
             locate(&mut symbols, name, None, None, None);
@@ -140,7 +149,7 @@ impl Symbols {
     /// The innermost place in the program's own code; failing that, the innermost outside the kernel.
     pub(crate) fn own_location(&self, charge: Charge) -> Location {
         let mut locations = self.locations(charge);
-        let own = locations.clone().find(|location| !self.functions[location.function].is_system);
+        let own = locations.clone().find(|location| location.is_own);
         let in_user_mode =
             locations.clone().find(|location| !self.functions[location.function].is_kernel);
         own.or(in_user_mode)

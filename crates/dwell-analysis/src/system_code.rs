@@ -72,6 +72,17 @@ pub(crate) fn is_system(function: &str, module: Option<&str>) -> bool {
         || function.ends_with("@plt")
 }
 
+/// Standard library code is inlined under all sorts of names, such as `<i32 as Add>::add`.
+pub(crate) fn is_system_source(path: &str) -> bool {
+    path.starts_with("/rustc/") && path.contains("/library/")
+        || ["/usr/include/", "/usr/lib/gcc/", "/rust/deps/"]
+            .iter()
+            .any(|prefix| path.starts_with(prefix))
+}
+
+/// The kernel function that a thread comes back through when it is put on a CPU.
+pub(crate) const SWITCH_FUNCTION: &str = "finish_task_switch";
+
 /// Where a kind of lock keeps the futex that threads sleep on, which may differ between its waiters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FutexLayout {

@@ -34,9 +34,7 @@ pub struct Machine {
 impl Machine {
     pub fn probe() -> Self {
         let cpus = pmu::online_cpus().unwrap_or_default();
-        let cycles = pmu::core_kinds(&cpus)
-            .iter()
-            .try_for_each(|core| try_event(core.source(PERF_COUNT_HW_CPU_CYCLES), false));
+
         let free_allowance =
             setting("perf_event_mlock_kb").unwrap_or(0).unsigned_abs() * 1024 * cpus.len() as u64;
         let limit = rustix::process::getrlimit(Resource::Memlock)
@@ -47,7 +45,7 @@ impl Machine {
             access: best_access(),
             paranoia: paranoia(),
             under_seccomp: under_seccomp(),
-            hardware_counters: cycles,
+            hardware_counters: try_cycles(&pmu::core_kinds(&cpus)),
             wakeup_tracepoint: Tracefs::open()
                 .and_then(|tracefs| try_event(Source::tracepoint(tracefs.waking()?.id), true)),
             kernel_symbols: sees_kernel_addresses(),
@@ -67,6 +65,10 @@ pub(crate) fn best_access() -> io::Result<Access> {
         return Ok(Access::Full);
     }
     try_event(Source::CLOCK, false).map(|()| Access::User)
+}
+
+pub(crate) fn try_cycles(cores: &[pmu::CoreKind]) -> io::Result<()> {
+    cores.iter().try_for_each(|core| try_event(core.source(PERF_COUNT_HW_CPU_CYCLES), false))
 }
 
 pub(crate) fn kernel_release() -> String {

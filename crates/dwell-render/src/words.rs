@@ -118,13 +118,8 @@ pub(crate) fn source_of(place: &Place) -> String {
 
 /// The place's function and its nearest callers.
 pub(crate) fn with_callers(place: &Place, callers: usize) -> String {
-    let from_place = place.stack.iter().rev().skip_while(|&name| *name != place.function);
-    let names: Vec<&str> = from_place
-        .take_while(|name| !name.starts_with("__") && *name != "start_thread")
-        .take(callers + 1)
-        .map(String::as_str)
-        .collect();
-    if names.is_empty() { place.function.clone() } else { names.join(" ← ") }
+    let names = [&place.function].into_iter().chain(place.callers.iter().take(callers));
+    names.map(String::as_str).collect::<Vec<_>>().join(" ← ")
 }
 
 pub(crate) fn thread(label: &ThreadLabel) -> String {

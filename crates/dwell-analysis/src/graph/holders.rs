@@ -2,6 +2,9 @@
 //!
 //! Two things say who held a lock at some moment: the owner that it named when the recorder looked, and
 //! the thread that woke a waiter by releasing it. Each such mark accounts for the time since the last.
+//!
+//! When a look finds a new owner, it is not known since when that thread has held the lock, and before
+//! that it ran innocent code. So the time since the last mark goes to its stack at the moment of the look.
 
 use dwell_format::{Cause, Nanos, Span, ThreadId};
 use rustc_hash::FxHashMap;
@@ -19,6 +22,7 @@ pub(crate) type Lock = (Cause, Option<ObjectId>);
 struct Mark {
     time: Nanos,
     holder: ThreadId,
+    is_release: bool,
     is_inferred: bool,
 }
 
@@ -65,10 +69,22 @@ impl<'a> Holders<'a> {
             let Some(lock) = profile.wait_of(pause).and_then(lock_of) else { continue };
             let marks = marks.entry(lock).or_insert_with(|| {
                 let owners = lock.1.iter().flat_map(|&object| &profile.objects.get(object).owners);
-                owners.map(|&(time, holder)| Mark { time, holder, is_inferred: false }).collect()
+                owners
+                    .map(|&(time, holder)| Mark {
+                        time,
+                        holder,
+                        is_release: false,
+                        is_inferred: false,
+                    })
+                    .collect()
             });
             if let Waker::Thread(holder) = pause.waker {
-                marks.push(Mark { time: pause.ready, holder, is_inferred: !pause.has_wakeup });
+                marks.push(Mark {
+                    time: pause.ready,
+                    holder,
+                    is_release: true,
+                    is_inferred: !pause.has_wakeup,
+                });
             }
         }
         marks.values_mut().for_each(|marks| marks.sort_unstable());
@@ -82,54 +98,53 @@ impl<'a> Holders<'a> {
         mut visit: impl FnMut(Held, Stretch),
     ) {
         for (window, pause, lock, wanted) in lock_waits(selection) {
-            let marks = self.marks.get(&lock).map_or(&[][..], Vec::as_slice);
-            let marks = marks.get(
-                marks.partition_point(|mark| mark.time <= pause.start)
-                    ..marks.partition_point(|mark| mark.time <= pause.ready),
-            );
+            let all = self.marks.get(&lock).map_or(&[][..], Vec::as_slice);
+            let up_to = |time| all.partition_point(|mark| mark.time <= time);
             // Waits on unidentified locks of one kind say nothing about each other.
-            let is_relevant = |mark: &&Mark| {
-                mark.holder != window.thread && (lock.1.is_some() || mark.time == pause.ready)
+            let first = up_to(if lock.1.is_some() { pause.start } else { pause.ready - Nanos(1) });
+            let marks = all.get(first..up_to(pause.ready)).unwrap_or_default();
+            let mut marks = marks.iter().filter(|mark| mark.holder != window.thread).peekable();
+            let unknown = |span| {
+                Stretch::missing(window.thread, span, Activity::Unknown, Placeholder::UnknownHolder)
             };
-            let mut marks = marks.unwrap_or_default().iter().filter(is_relevant).peekable();
-            let mut from = pause.start;
             if marks.peek().is_none() {
-                visit(
-                    Held { lock, is_inferred: false },
-                    Stretch::missing(
-                        window.thread,
-                        wanted,
-                        Activity::Unknown,
-                        Placeholder::UnknownHolder,
-                    ),
-                );
+                visit(Held { lock, is_inferred: false }, unknown(wanted));
             }
-            let mut earlier_holder = None;
-            while let Some(&(mut mark)) = marks.next() {
-                while let Some(same) = marks.next_if(|next| next.holder == mark.holder) {
-                    mark = Mark { is_inferred: mark.is_inferred && same.is_inferred, ..*same };
-                }
+            let mut previous: Option<&Mark> = None;
+            while let Some(mark) = marks.next() {
                 let until = if marks.peek().is_some() { mark.time } else { pause.ready };
-                let span = Span::new(from, until).within(wanted);
-                let holds_from = self.earliest_hold(mark.holder, lock, span);
-                let before = Span::new(span.start, holds_from);
-                let before = earlier_holder.map_or(
-                    Stretch::missing(
-                        window.thread,
-                        before,
-                        Activity::Unknown,
-                        Placeholder::UnknownHolder,
-                    ),
-                    |holder| Stretch::of(holder, before),
-                );
-                for stretch in [before, Stretch::of(mark.holder, Span::new(holds_from, span.end))] {
-                    if !stretch.span.is_empty() {
-                        visit(Held { lock, is_inferred: mark.is_inferred }, stretch);
-                    }
+                let span = Span::new(previous.map_or(pause.start, |previous| previous.time), until)
+                    .within(wanted);
+                let goes_on = previous
+                    .is_some_and(|previous| previous.holder == mark.holder && !previous.is_release);
+                let stretches = if goes_on {
+                    [Some(Stretch::of(mark.holder, span)), None]
+                } else if !mark.is_release {
+                    [Some(self.as_at(mark, span)), None]
+                } else {
+                    let holds_from = self.earliest_hold(mark.holder, lock, span);
+                    let before = Span::new(span.start, holds_from);
+                    let before = previous
+                        .map_or(unknown(before), |previous| Stretch::of(previous.holder, before));
+                    [Some(before), Some(Stretch::of(mark.holder, Span::new(holds_from, span.end)))]
+                };
+                for stretch in
+                    stretches.into_iter().flatten().filter(|stretch| !stretch.span.is_empty())
+                {
+                    visit(Held { lock, is_inferred: mark.is_inferred && !goes_on }, stretch);
                 }
-                (from, earlier_holder) = (until, Some(mark.holder));
+                previous = Some(mark);
             }
         }
+    }
+
+    /// Charges all of `span` to what the holder was doing at the mark.
+    fn as_at(&self, mark: &Mark, span: Span) -> Stretch {
+        let mut charged_to = None;
+        let moment = Span::new(mark.time, mark.time + Nanos(1));
+        self.profile
+            .slices(mark.holder, moment, |slice| charged_to = Some((slice.activity, slice.charge)));
+        Stretch { thread: mark.holder, span, charged_to }
     }
 
     /// A thread cannot have held the lock before its birth, or while it slept waiting for that lock.

@@ -48,7 +48,9 @@ pub(crate) fn walk<'a>(selection: &Selection<'a>, visit: impl FnMut(Step<'a>)) {
         .filter(|_| selection.picks_threads);
     match last_window {
         Some(window) => {
-            Walk::new(profile, window.thread, window.span.end, selection.extent(), visit).run()
+            let walk =
+                Walk::new(profile, window.thread, window.span.end, selection.extent(), visit);
+            Walk { is_joined: selection.names_threads, ..walk }.run();
         }
         None => walk_from_exit(profile, selection.extent(), visit),
     }
@@ -88,6 +90,7 @@ impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
     }
 
     fn run(mut self) {
+        self.enter_at_process_end();
         while self.time > self.extent.start {
             let thread = self.thread;
             if let Some(exit) = thread.exit.filter(|&exit| exit < self.time) {
@@ -112,6 +115,18 @@ impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
                     None => self.active_back_to(thread.life.start),
                 }
             }
+        }
+    }
+
+    /// The thread that goes last may have no teardown left in which the walk would notice that.
+    fn enter_at_process_end(&mut self) {
+        let members = self.profile.family.of(self.thread.process);
+        let is_at_exit = self
+            .thread
+            .exit
+            .is_some_and(|exit| self.time <= exit && exit <= self.time + GROUP_EXIT_SPREAD);
+        if let Some(ender) = members.ender.filter(|_| is_at_exit && !self.is_joined) {
+            self.thread = self.profile.thread(ender);
         }
     }
 
@@ -156,6 +171,9 @@ impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
                 (self.thread, self.is_inferred, self.is_joined) =
                     (waker, !pause.has_wakeup, cause == Cause::Join);
                 self.instant_crossings += 1;
+                if cause == Cause::ChildExit {
+                    self.enter_at_process_end();
+                }
                 return;
             }
             Waker::Unknown if !ends_by_itself(cause) => PathCause::Untraced(cause),

@@ -14,7 +14,7 @@ use crate::timeline::{Activity, Charge, Claim, Pause, PauseKind, Placeholder, Ti
 
 const MAX_SWITCH_COST: Nanos = Nanos::from_micros(200);
 /// A longer teardown would have been watched.
-const MAX_UNWATCHED_TEARDOWN: Nanos = Nanos::from_millis(5);
+const MAX_UNWATCHED_TEARDOWN: Nanos = Nanos::from_millis(6);
 /// How much more it takes to end a process than a thread.
 const PROCESS_EXIT_WEIGHT: u64 = 8;
 

@@ -7,18 +7,23 @@
 //! - the sampling clock on each CPU stops short of its next tick when the thread ends: `[unsampled]`;
 //! - where the kernel may not be sampled, the ticks in it are dropped: `[kernel]`;
 //! - the hypervisor ran something else: `[stolen]`.
+//!
+//! The clock also runs during part of each switch, which is not on the line. So where the samples claim
+//! more than there is, those taken in the switch give way first.
 
 use dwell_format::{Access, Nanos, Sampler, Setup, Span};
 
 use super::calibration::Share;
 use super::losses;
 use crate::symbols::Symbols;
-use crate::timeline::{Activity, Charge, Claim, Pause, Placeholder, Timeline};
+use crate::timeline::{Activity, Charge, Claim, CpuSample, Pause, Placeholder, Timeline};
 
 pub(super) struct Sampling<'a> {
     pub(super) setup: &'a Setup,
     pub(super) symbols: &'a Symbols,
     pub(super) lost: &'a [Span],
+    /// By `StackId`.
+    pub(super) is_in_switch: Vec<bool>,
 }
 
 impl Sampling<'_> {
@@ -34,22 +39,29 @@ impl Sampling<'_> {
         let (count, running) = (samples.len() as u64, timeline.running_in(timeline.life));
         let mut stolen = stolen_share.of(running);
         let ticks = if self.setup.sampler == Sampler::Cycles { ticks } else { count };
-        let ticked = self.setup.period.times(ticks).min(running - stolen);
-        let width = ticked.scaled(1, count);
+        let unlimited = self.setup.period.times(ticks);
+        let ticked = unlimited.min(running - stolen);
+        let is_in_switch = |sample: &CpuSample| self.is_in_switch[sample.stack.index()];
+        let in_switch = samples.iter().filter(|sample| is_in_switch(sample)).count() as u64;
+        let usual_width = unlimited.scaled(1, count).min(ticked.scaled(1, count - in_switch));
+        let switch_width = (ticked - usual_width.times(count - in_switch)).scaled(1, in_switch);
+        let width_of =
+            |sample: &CpuSample| if is_in_switch(sample) { switch_width } else { usual_width };
 
         let mut line = RunningLine::new(timeline);
         let mut ends: Vec<Nanos> = Vec::with_capacity(samples.len());
         for sample in samples {
             ends.push(
-                line.position_at(sample.time).max(ends.last().copied().unwrap_or_default() + width),
+                line.position_at(sample.time)
+                    .max(ends.last().copied().unwrap_or_default() + width_of(sample)),
             );
         }
-        ends.iter_mut().rev().fold(running, |limit, end| {
+        ends.iter_mut().zip(samples).rev().fold(running, |limit, (end, sample)| {
             *end = limit.min(*end);
-            *end - width
+            *end - width_of(sample)
         });
 
-        let unclaimed = running - width.times(count);
+        let unclaimed = running - samples.iter().map(width_of).sum();
         let hides_kernel =
             self.setup.access != Some(Access::Full) && self.setup.sampler != Sampler::None;
         let cut_off: Nanos = running_by_cpu
@@ -79,7 +91,8 @@ impl Sampling<'_> {
             }
         };
         let mut claimed_until = Nanos::ZERO;
-        for (sample, end) in samples.iter().map(Some).zip(ends).chain([(None, running + width)]) {
+        for (sample, end) in samples.iter().map(Some).zip(ends).chain([(None, running)]) {
+            let width = sample.map_or(Nanos::ZERO, width_of);
             let gap = end - width - claimed_until;
             let stolen_here = stolen.scaled(gap.min(before_cut_off).0, before_cut_off.0);
             let kernel_here = in_kernel.min(gap - stolen_here);

@@ -16,6 +16,7 @@ use crate::graph::objects::Objects;
 use crate::graph::wakers;
 use crate::profile::Profile;
 use crate::symbols::Symbols;
+use crate::system_code;
 use crate::timeline::{CpuSample, Timeline};
 use calibration::Calibration;
 use switches::RawThread;
@@ -97,7 +98,17 @@ impl Loader {
         let calibration = Calibration::new(&definitions);
         let [lost_switches, lost_samples] = [LossKind::Scheduling, LossKind::Samples]
             .map(|kind| losses::windows(&definitions, kind));
-        let sampling = claims::Sampling { setup: &setup, symbols: &symbols, lost: &lost_samples };
+        let is_switch = symbols
+            .functions()
+            .iter()
+            .map(|function| function.is_kernel && function.name == system_code::SWITCH_FUNCTION);
+        let is_in_switch = symbols.stacks_through(&is_switch.collect::<Vec<_>>());
+        let sampling = claims::Sampling {
+            setup: &setup,
+            symbols: &symbols,
+            lost: &lost_samples,
+            is_in_switch,
+        };
 
         let threads =
             self.threads.into_iter().zip(epochs::of_all(&definitions)).zip(&definitions.threads);

@@ -37,7 +37,9 @@ pub fn rows<'a>(table: &StackTable<'a>, grouping: Grouping) -> Vec<FlatRow<'a>> 
     let leaders: Vec<usize> = leaders.collect();
     let key_of = |location: Location| match grouping {
         Grouping::Line => location,
-        _ => Location { function: leaders[location.function], file: None, line: None },
+        _ => {
+            Location { function: leaders[location.function], file: None, line: None, is_own: false }
+        }
     };
     // Each row remembers the last stack that it counted.
     let mut sums: FxHashMap<Location, (Weight, Weight, Option<usize>)> = FxHashMap::default();

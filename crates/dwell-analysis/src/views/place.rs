@@ -14,20 +14,27 @@ pub struct Place {
     pub function: String,
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// The program's own functions further out, the nearest first.
+    pub callers: Vec<String>,
     /// The heaviest stack through that function, outermost first.
     pub stack: Vec<String>,
 }
 
 impl Place {
     pub(super) fn of(profile: &Profile, charge: Charge) -> Self {
-        let Location { function, file, line } = profile.symbols.own_location(charge);
+        let Location { function, file, line, .. } = profile.symbols.own_location(charge);
         let mut stack: Vec<String> =
             profile.symbols.functions_of(charge).map(|function| function.name.clone()).collect();
         stack.reverse();
+        let callers = profile.symbols.locations(charge).filter(|location| location.is_own).skip(1);
+        let callers = callers
+            .map(|caller| profile.symbols.functions()[caller.function].name.clone())
+            .collect();
         Self {
             function: profile.symbols.functions()[function].name.clone(),
             file: file.map(|file| profile.text(file).to_owned()),
             line,
+            callers,
             stack,
         }
     }

@@ -37,7 +37,15 @@ fn section_reader<'a>(
     Some(move |id: SectionId| {
         let name = match (id, sections) {
             // Large, often compressed, and of no use for naming addresses.
-            (SectionId::DebugLoc | SectionId::DebugLocLists | SectionId::DebugMacro | SectionId::DebugMacinfo | SectionId::DebugTypes | SectionId::DebugNames, Sections::Ordinary) => None,
+            (
+                SectionId::DebugLoc
+                | SectionId::DebugLocLists
+                | SectionId::DebugMacro
+                | SectionId::DebugMacinfo
+                | SectionId::DebugTypes
+                | SectionId::DebugNames,
+                Sections::Ordinary,
+            ) => None,
             (_, Sections::Ordinary) => Some(id.name()),
             (_, Sections::Split) => id.dwo_name(),
         };

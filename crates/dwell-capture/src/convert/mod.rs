@@ -268,6 +268,10 @@ impl Converter {
         builder.events.waits.push(wait);
     }
 
+    pub(crate) fn threads_wanting_cpu(&self) -> usize {
+        self.tasks.threads_wanting_cpu()
+    }
+
     /// Exchanges new addresses for the names found so far.
     pub(crate) fn exchange_names(&mut self) {
         self.modules

@@ -27,6 +27,7 @@ const KERNEL: &str = "[kernel]";
 
 pub(super) struct LoadedModule {
     id: ModuleId,
+    kind: ModuleKind,
     path: PathBuf,
     pub(super) table: Option<UnwindTable>,
     /// Why there is no table, until that has been said.
@@ -91,7 +92,7 @@ impl Modules {
         module: &LoadedModule,
         address: FileAddress,
     ) -> FrameId {
-        if module.path == Path::new(ANONYMOUS) {
+        if module.kind == ModuleKind::Anonymous {
             return builder.named_frame(Some(module.id), ANONYMOUS);
         }
         let (frame, is_new) = builder.frame(module.id, address);
@@ -183,6 +184,7 @@ impl Modules {
             .map(|why| format!("{path} {why}, so its code has no names and its stacks are cut."));
         let module = Rc::new(LoadedModule {
             id: builder.module(Module { kind, path, build_id }),
+            kind,
             path: key.1.clone(),
             table: image.ok().flatten().map(|image| UnwindTable::new(Arc::new(image))),
             trouble: Cell::new(trouble),

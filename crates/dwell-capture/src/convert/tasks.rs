@@ -94,6 +94,10 @@ impl Tasks {
         self.threads.get_mut(&tid)
     }
 
+    pub(super) fn threads_wanting_cpu(&self) -> usize {
+        self.threads.values().filter(|thread| thread.wants_cpu()).count()
+    }
+
     pub(super) fn live_id(&self, tid: Tid) -> Option<ThreadId> {
         self.threads.get(&tid).map(|thread| thread.id)
     }

@@ -55,6 +55,10 @@ impl LiveThread {
         (self.state == State::Blocked).then_some(self.since)
     }
 
+    pub(super) fn wants_cpu(&self) -> bool {
+        matches!(self.state, State::Running | State::Runnable)
+    }
+
     pub(super) fn switch(&mut self, builder: &mut Builder, time: Nanos, state: State, cpu: u32) {
         let time = time.max(self.since);
         // Only a running thread can leave a CPU. If it has never arrived, it was on one from the start.

@@ -97,6 +97,11 @@ impl Drain {
         }
     }
 
+    /// Frees the rings and the events. It follows `stop`.
+    pub(crate) fn close(&mut self) {
+        super::closing::close(self.sources.drain(..).map(|source| source.stream).collect());
+    }
+
     fn pull(&mut self) {
         let Self { sources, bases, pending, pending_bytes } = self;
         for source in sources {

@@ -63,6 +63,9 @@ impl Plan {
     pub(crate) fn open(&self, process: Pid) -> Result<Vec<Stream>, StreamError> {
         let share = (ALL_STACK_RINGS / self.cpus.len().max(1)).next_power_of_two();
         let mut size = share.clamp(SMALLEST_STACK_RING, LARGEST_STACK_RING);
+        // Without this, each attempt that fails would wait for the kernel to unregister the tracepoint.
+        let _registered =
+            self.waking.map(|layout| open_event(attributes::every_hit(layout.id), process, None));
         loop {
             match self.open_sized(process, size) {
                 Err(StreamError::NoLockedMemory(_)) if size > SMALLEST_STACK_RING => size /= 2,

@@ -16,6 +16,9 @@ use crate::watch::stack_bases::StackBases;
 const FLUSH_INTERVAL: Nanos = Nanos::from_millis(400);
 const MAX_ROWS_PER_CHUNK: usize = 1 << 17;
 const NAMING_INTERVAL: Nanos = Nanos::from_millis(60);
+/// Loading symbols would slow a program that uses every CPU, so early in the run it waits for a free one.
+/// It cannot simply run at a low priority: it would hold locks that the watcher needs.
+const LONGEST_NAMING_DELAY: Nanos = Nanos::from_millis(5000);
 
 pub(super) struct Archive<W> {
     writer: Writer<W>,
@@ -46,12 +49,17 @@ impl<W: Write> Archive<W> {
         batches.peek().ok_or_else(|| io::Error::other("the recorder failed to start"))?;
         let root = root.wait();
         let mut converter = Converter::new(builder, root, bases);
-        let (mut flushed_until, mut named_until) = (root.start, Nanos::ZERO);
+        let (mut flushed_until, mut named_until) = (root.start, root.start);
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         for Batch { observations, until } in batches {
             observations.into_iter().for_each(|observation| converter.convert(observation));
             if until - named_until >= NAMING_INTERVAL {
                 named_until = until;
-                converter.exchange_names();
+                if until - root.start >= LONGEST_NAMING_DELAY
+                    || converter.threads_wanting_cpu() < cpus
+                {
+                    converter.exchange_names();
+                }
             }
             if until - flushed_until >= FLUSH_INTERVAL
                 || converter.builder.events.row_count() >= MAX_ROWS_PER_CHUNK

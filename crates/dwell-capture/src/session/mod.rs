@@ -13,7 +13,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
-use std::thread::{Builder as ThreadBuilder, JoinHandle};
+use std::thread::Builder as ThreadBuilder;
 use std::time::Duration;
 
 use dwell_format::{Access, Nanos, Outcome, Pid};
@@ -84,8 +84,6 @@ pub struct Finished<W> {
     pub status: Status,
     /// An error means that the recording is cut short. The program ran to its end regardless.
     pub output: io::Result<W>,
-    /// Closing a tracepoint takes the kernel a while, which overlaps with whatever the caller does next.
-    _closing: Option<JoinHandle<()>>,
 }
 
 /// Runs the command and records it. Must be called while dwell has only one thread.
@@ -148,10 +146,12 @@ pub fn record<W: Write + Send>(
         shared.stop.store(true, Ordering::Release);
         watcher.thread().unpark();
         let _ = watcher.join();
+        drop(rings);
 
         let outlived = Outcome { end, ..Outcome::default() };
         if !has_exited {
             outcome.get_or_init(|| outlived.clone());
+            shared.drain().close();
             await_exit(&child, &signals, None, &[], &shared);
         }
         let reaped = child.reap();
@@ -160,14 +160,14 @@ pub fn record<W: Write + Send>(
                 .as_ref()
                 .map_or(outlived, |(status, usage)| outcome_of(end, *status, usage, root))
         });
+        shared.drain().close();
         let output =
             archiver.join().unwrap_or_else(|_| Err(io::Error::other("the recorder failed")));
         started.map_err(RecordError::Exec)?;
         Ok::<_, RecordError>((reaped?.0, output))
     })?;
-    let _closing =
-        ThreadBuilder::new().name("closer".into()).spawn(move || drop((shared, rings))).ok();
-    Ok(Finished { status, output, _closing })
+
+    Ok(Finished { status, output })
 }
 
 /// Returns when the child has exited or the deadline has passed.

@@ -97,6 +97,7 @@ fn cycle_triggers(cpus: &[u32], cores: &[CoreKind], frequency: u64) -> Option<Ve
         let core = cores.iter().find(|core| core.cpus.contains(cpu))?;
         Some((core.source(PERF_COUNT_HW_CPU_CYCLES), pmu::hertz(*cpu) / frequency))
     };
+    machine::try_cycles(cores).ok()?;
     cpus.iter().map(trigger).collect()
 }
 

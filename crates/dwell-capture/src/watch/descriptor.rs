@@ -8,8 +8,8 @@ use dwell_format::{Cause, ResourceKind};
 use super::proc_files;
 use crate::observation::{Object, Reason, Task};
 
-const READ_END: &str = " (read end)";
-const WRITE_END: &str = " (write end)";
+const READ_END: &str = " (read)";
+const WRITE_END: &str = " (write)";
 
 /// The reason for a wait on this descriptor.
 pub(super) fn describe(task: Task, number: u32) -> Reason {

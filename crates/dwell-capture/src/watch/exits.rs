@@ -29,6 +29,10 @@ impl Exits {
         self.0.push_back(Leaving { task, last_seen: Nanos::ZERO, running: None, is_hidden: false });
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn poll(&mut self, report: &mut impl FnMut(Task, Fact)) {
         let mut polls = 0;
         for _ in 0..self.0.len() {

@@ -1,7 +1,8 @@
 //! The thread that drains the rings and, on the same tick, looks at the program through `/proc`.
 //!
 //! The work of a tick is bounded, so its cost follows the tick rate and not the program's switch rate.
-//! Ticks are jittered, so that they cannot fall in step with a periodic program.
+//! Ticks are jittered, so that they cannot fall in step with a periodic program. Waking up is most of
+//! their cost, so they slow down while the program only computes.
 
 mod descriptor;
 mod exits;
@@ -35,6 +36,8 @@ use sleeper::Look;
 use stack_bases::StackBases;
 use threads::Threads;
 
+const QUIET_TICK: Nanos = Nanos::from_millis(4);
+const QUIET_AFTER: Nanos = Nanos::from_millis(50);
 const BATCH_INTERVAL: Nanos = Nanos::from_millis(20);
 const BATCH_BYTES: usize = 4 << 20;
 const SCHEDULER_READS_PER_TICK: usize = 2;
@@ -71,6 +74,8 @@ pub(crate) struct Watcher<'a> {
     exits: Exits,
     batch: Vec<Observation>,
     batch_bytes: usize,
+    /// When there was last something that needed a prompt look.
+    last_needed: Nanos,
 }
 
 impl<'a> Watcher<'a> {
@@ -91,6 +96,7 @@ impl<'a> Watcher<'a> {
             exits: Exits::default(),
             batch: Vec::new(),
             batch_bytes: 0,
+            last_needed: sys::now(),
         })
     }
 
@@ -116,6 +122,10 @@ impl<'a> Watcher<'a> {
                     return;
                 }
             }
+            let is_quiet = until - self.last_needed > QUIET_AFTER
+                && self.owners.is_empty()
+                && self.exits.is_empty();
+            let tick = if is_quiet { tick.max(QUIET_TICK) } else { tick };
             std::thread::park_timeout(Nanos(fastrand::u64(tick.0 / 2..=tick.0 * 3 / 2)).into());
         }
     }
@@ -137,6 +147,16 @@ impl<'a> Watcher<'a> {
                 }
                 Fact::WakerSampled { sample, .. } => copy_rest_of_stack(sample, task, &self.bases),
                 _ => {}
+            }
+            let needs_look = match &observation.fact {
+                Fact::SwitchedOut { preempted, .. } => !preempted,
+                Fact::Sampled(sample) => {
+                    !sample.user.later_copy.is_empty() || sample.descriptor.is_some()
+                }
+                _ => false,
+            };
+            if needs_look {
+                self.last_needed = until;
             }
             self.batch_bytes += observation.fact.size();
         }

@@ -44,6 +44,10 @@ impl Owners {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn poll(&mut self, threads: &Threads, report: &mut impl FnMut(Task, Fact)) {
         for _ in 0..self.0.len().min(LOCKS_READ_PER_TICK) {
             let Some(mut lock) = self.0.pop_front() else { break };

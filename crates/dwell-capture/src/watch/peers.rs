@@ -91,7 +91,8 @@ fn answer_all(inbox: &Receiver<Question>, outbox: &Sender<(Task, Fact)>) {
         while let Ok(question) = next {
             processes = question.processes.unwrap_or(processes);
             waiters.insert(question.object, question.waiter);
-            next = inbox.recv_timeout(spent_until.saturating_duration_since(Instant::now() + HEAD_START));
+            next = inbox
+                .recv_timeout(spent_until.saturating_duration_since(Instant::now() + HEAD_START));
         }
         if next.is_err_and(|error| error == RecvTimeoutError::Disconnected) {
             return;
@@ -121,7 +122,8 @@ fn answer_all(inbox: &Receiver<Question>, outbox: &Sender<(Task, Fact)>) {
                 }
             }
         }
-        spent_until = spent_until.max(Instant::now()) + Duration::from(cpu_time() - before) * REST_PER_SCAN;
+        spent_until =
+            spent_until.max(Instant::now()) + Duration::from(cpu_time() - before) * REST_PER_SCAN;
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) enum User {
 /// Goes past the test harness's capture, so that a skip is always seen.
 pub(crate) fn skip(what: &str, why: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    writeln!(std::io::stderr(), "SKIPPED {what} in {test}: {why}").unwrap();
+    std::io::stderr().write_all(format!("SKIPPED {what} in {test}: {why}\n").as_bytes()).unwrap();
 }
 
 pub(crate) fn is_installed(program: &str) -> bool {

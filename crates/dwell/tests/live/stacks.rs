@@ -42,7 +42,10 @@ fn stacks_go_through_signal_handlers_the_vdso_and_assembly() {
                 .assert_reached("handler", &["_start", "main;interrupted", "handler"]);
             // The interrupted stack is read moments later, and the last samples find it gone.
             let cpu = record(&lab, user, &["signal-stack"]);
-            let (whole, cut) = (cpu.through(&["_start", "main;interrupted", "handler"]), cpu.through(&["[cut]", "handler"]));
+            let (whole, cut) = (
+                cpu.through(&["_start", "main;interrupted", "handler"]),
+                cpu.through(&["[cut]", "handler"]),
+            );
             assert!(whole > cut && whole + cut == cpu.through(&["handler"]), "{cpu:?}");
             record(&lab, user, &["assembly"])
                 .assert_reached("bare_assembly", &["_start", "main;calls_assembly;bare_assembly"]);

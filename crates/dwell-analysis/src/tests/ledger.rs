@@ -1,0 +1,218 @@
+//! How running and sleeping time is divided.
+
+use dwell_format::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::script::{Script, check, ms, whole};
+use crate::views::ledger::Ledger;
+use crate::views::quality::Quality;
+use crate::views::{locks, path, stat, syscalls, threads, waits, wakeups};
+use crate::{Activity, Metric};
+
+#[test]
+fn dropped_ticks_are_kernel_time_and_the_last_part_is_unsampled() {
+    for (access, expected) in [
+        (Access::User, &[("work", 4.0), ("[kernel]", 6.0), ("[unsampled]", 0.5)][..]),
+        (Access::Full, &[("work", 4.0), ("[unsampled]", 6.5)]),
+    ] {
+        let mut script = Script::new(access);
+        let main = script.process("app", None, 0.0);
+        script.compute(main, "work", 3, 7);
+        script.exit(main, 10.5);
+        check(&script.load(10.5), Metric::Cpu, expected);
+    }
+}
+
+#[test]
+fn a_thread_shorter_than_a_period_is_never_kernel_time() {
+    let mut script = Script::new(Access::User);
+    let main = script.process("app", None, 0.0);
+    script.exit(main, 0.6);
+    check(&script.load(0.6), Metric::Cpu, &[("[unsampled]", 0.6)]);
+}
+
+#[test]
+fn samples_of_the_switch_give_way_before_the_programs_own() {
+    let mut script = Script::new(Access::Full);
+    let main = script.process("app", None, 0.0);
+    script.compute(main, "work", 0, 3);
+    [3.2, 3.4, 3.6, 3.8]
+        .iter()
+        .for_each(|&at| script.sample(main, "work;finish_task_switch_[k]", at));
+    script.exit(main, 4.0);
+    check(&script.load(4.0), Metric::Cpu, &[("work", 3.0), ("finish_task_switch", 1.0)]);
+}
+
+#[test]
+fn samples_by_cycles_share_the_time_that_the_clock_saw() {
+    let mut script = Script::new(Access::User);
+    script.setup.sampler = Sampler::Cycles;
+    let main = script.process("app", None, 0.0);
+    script
+        .builder
+        .events
+        .ticks
+        .extend((1..=6).map(|at| Tick { time: ms(at.into()), thread: main }));
+    [("a", 2.0), ("a", 4.0), ("b", 6.0)]
+        .iter()
+        .for_each(|&(name, at)| script.sample(main, name, at));
+    script.exit(main, 10.0);
+    check(&script.load(10.0), Metric::Cpu, &[("a", 4.0), ("b", 2.0), ("[kernel]", 4.0)]);
+}
+
+#[test]
+fn time_that_the_scheduler_did_not_count_is_stolen_and_not_the_kernels() {
+    let mut script = Script::new(Access::User);
+    let main = script.process("app", None, 0.0);
+    script.compute(main, "work", 0, 7);
+    let account = script.exit(main, 10.0);
+    (account.running, account.checked_running, account.scheduler_running) =
+        (ms(10.0), ms(10.0), Some(ms(7.0)));
+    let profile = script.load(10.0);
+    check(&profile, Metric::Cpu, &[("work", 7.0)]);
+    assert_eq!(Ledger::of(&whole(&profile)).unwrap().get(Activity::Stolen), ms(3.0));
+}
+
+#[test]
+fn the_rest_of_the_kernels_total_is_teardown_only_up_to_a_limit() {
+    for (kernel_total, teardown, is_in_agreement) in [(5.0, 1.0, true), (50.0, 6.0, false)] {
+        let mut script = Script::new(Access::User);
+        let main = script.process("app", None, 0.0);
+        script.compute(main, "work", 0, 4);
+        script.exit(main, 4.0).running = ms(4.0);
+        (script.outcome.user_time, script.outcome.kernel_time) =
+            (Some(ms(kernel_total)), Some(Nanos::ZERO));
+        let profile = script.load(60.0);
+        check(&profile, Metric::Cpu, &[("work", 4.0), ("[exit]", teardown)]);
+        let (ledger, kernel) = Quality::of(&whole(&profile)).cpu_check.unwrap();
+        assert_eq!(ledger == kernel, is_in_agreement);
+    }
+}
+
+#[test]
+fn the_schedulers_delay_is_taken_off_the_ends_of_sleeps() {
+    let mut script = Script::new(Access::User);
+    let main = script.process("app", None, 0.0);
+    script.sleep(main, "short", Cause::Timer, 0.0, 1.0);
+    script.sleep(main, "long", Cause::Timer, 1.0, 11.0);
+    script.builder.events.delays.push(Delay {
+        time: ms(11.0),
+        thread: main,
+        since: Nanos::ZERO,
+        waited: ms(4.0),
+    });
+    script.exit(main, 11.0);
+    check(&script.load(11.0), Metric::Blocked, &[("long", 7.0)]);
+}
+
+#[test]
+fn an_unseen_sleep_borrows_only_from_one_of_like_length() {
+    let mut script = Script::new(Access::User);
+    let main = script.process("app", None, 0.0);
+    script.sleep(main, "short", Cause::Timer, 0.0, 0.2);
+    script.sleep(main, "long", Cause::Pipe, 0.2, 30.2);
+    script.sleep_unseen(main, 30.2, 30.4);
+    script.sleep_unseen(main, 30.4, 33.4);
+    script.exit(main, 33.4);
+    let profile = script.load(33.4);
+    check(&profile, Metric::Blocked, &[("short", 0.4), ("long", 30.0), ("[unsampled]", 3.0)]);
+    assert_eq!(Quality::of(&whole(&profile)).blocked_inferred, ms(0.2));
+}
+
+#[test]
+fn the_time_of_lost_samples_is_not_the_kernels() {
+    let mut script = Script::new(Access::User);
+    let main = script.process("app", None, 0.0);
+    script.compute(main, "work", 0, 2);
+    script.compute(main, "work", 8, 10);
+    script.builder.definitions.losses.push(Loss {
+        kind: LossKind::Samples,
+        start: ms(2.0),
+        end: ms(9.0),
+        count: 6,
+    });
+    script.exit(main, 10.0);
+    check(&script.load(10.0), Metric::Cpu, &[("work", 4.0), ("[lost]", 6.0)]);
+}
+
+#[test]
+fn a_multiplexed_counter_is_scaled_and_one_that_never_ran_is_absent() {
+    let mut script = Script::new(Access::Full);
+    let main = script.process("parent", None, 0.0);
+    let child = script.process("child", Some(main), 0.0);
+    script.exit(child, 4.0);
+    script.exit(main, 8.0);
+    let count = |thread, counter, value, enabled, counting| Count {
+        thread,
+        counter,
+        value,
+        enabled: ms(enabled),
+        counting: ms(counting),
+    };
+    script.builder.definitions.counts.extend([
+        // Two CPUs, each of which is enabled for all of a thread's time.
+        count(Some(child), Counter::Cycles, 60, 4.0, 1.0),
+        count(Some(child), Counter::Cycles, 40, 4.0, 1.0),
+        count(None, Counter::Cycles, 560, 12.0, 9.0),
+        count(None, Counter::Cycles, 40, 12.0, 1.0),
+        count(None, Counter::Branches, 0, 12.0, 0.0),
+    ]);
+    let counts = stat::stat(&script.load(8.0));
+    let cycles = |row: &stat::StatRow| {
+        row.counters.get(&Counter::Cycles).map(|counted| (counted.value, counted.is_scaled))
+    };
+    assert_eq!(
+        [&counts.total, &counts.processes[0], &counts.processes[1]].map(cycles),
+        [Some((720, true)), Some((500, false)), Some((200, true))]
+    );
+    assert!(!counts.total.counters.contains_key(&Counter::Branches));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 2000, ..ProptestConfig::default() })]
+
+    /// The steps need not make sense: states repeat, threads wake each other in circles, records are lost.
+    #[test]
+    fn totals_add_up_for_any_events(steps in prop::collection::vec((0..12_u8, 0..4_usize, 0..4_usize, 0..4_u32), 0..60), is_full: bool) {
+        let mut script = Script::new(if is_full { Access::Full } else { Access::User });
+        let main = script.process("app", None, 0.0);
+        let all = [main, script.thread(main, 0.0), script.process("child", Some(main), 0.0), script.thread(main, 1.0)];
+        let mut now = 0.0;
+        for (step, thread, other, delay) in steps {
+            now += f64::from(delay) * 0.7;
+            let (thread, other) = (all[thread], all[other]);
+            match step {
+                0..4 => script.switch(thread, [State::Running, State::Runnable, State::Blocked, State::Unknown][step as usize], now),
+                4 => script.sample(thread, "work", now),
+                5 => script.wake(other, thread, now),
+                6 | 7 => {
+                    let lock = script.futex(thread, 8);
+                    let wait = script.sleep(thread, "wait", [Cause::Mutex, Cause::ChildExit][step as usize - 6], now, now + 1.0);
+                    (wait.resource, wait.target) = (lock, Some(other));
+                    script.wake(other, thread, now + f64::from(delay) * 0.3);
+                    script.builder.events.holders.push(Holder { time: ms(now + 0.5), resource: lock.unwrap(), thread: other });
+                }
+                8 => {
+                    let account = script.exit(thread, now);
+                    (account.running, account.checked_running, account.checked_arrivals) = (ms(2.0), ms(2.0), 9);
+                    account.scheduler_running = Some(ms(delay.into()));
+                }
+                9 => script.builder.events.delays.push(Delay { time: ms(now), thread, since: ms(now / 2.0), waited: ms(1.5) }),
+                10 => script.builder.definitions.teardowns.push(Teardown { thread, last_seen: ms(now), done_by: ms(now + 1.0), scheduler_running: ms(3.0), is_final: false }),
+                _ => script.builder.definitions.losses.push(Loss { kind: LossKind::Scheduling, start: ms(now), end: ms(now + 1.0), count: 1 }),
+            }
+        }
+        let profile = script.load(now * 0.9 + 2.0);
+        let selection = whole(&profile);
+        let total = |metric: Metric| Nanos(metric.table(&selection).unwrap().total().total);
+        let lifetimes: Nanos = threads::rows(&selection).unwrap().iter().map(|row| row.span.length()).sum();
+        prop_assert_eq!(Ledger::of(&selection).unwrap().total(), lifetimes);
+        prop_assert_eq!(total(Metric::Wall), lifetimes);
+        prop_assert_eq!(total(Metric::Path), profile.end);
+        prop_assert_eq!(path::path(&selection, 1).unwrap().story.iter().map(|chapter| chapter.span.length()).sum::<Nanos>(), profile.end);
+        prop_assert_eq!(total(Metric::Blocked), waits::rows(&selection).unwrap().iter().map(|row| row.time).sum::<Nanos>());
+        prop_assert_eq!(total(Metric::Held), locks::rows(&selection).unwrap().iter().map(|row| row.waited).sum::<Nanos>());
+        prop_assert!(wakeups::rows(&selection).is_ok() && syscalls::syscalls(&selection).is_ok());
+    }
+}

@@ -1,0 +1,202 @@
+//! Wakers, the critical path and lock holders.
+
+use dwell_format::*;
+
+use super::script::{Script, check, ms, whole};
+use crate::views::{locks, path, waits, wakeups};
+use crate::{Filter, Metric, Selection};
+
+/// Main waits on a condition from 2 to 10 while a worker computes, and then computes itself.
+fn hand_over(access: Access) -> (Script, ThreadId, ThreadId) {
+    let mut script = Script::new(access);
+    let main = script.process("app", None, 0.0);
+    let worker = script.thread(main, 2.0);
+    script.compute(main, "before", 0, 2);
+    script.compute(worker, "produce", 2, 10);
+    script.sleep(main, "consume", Cause::Condition, 2.0, 10.0);
+    script.compute(main, "after", 10, 15);
+    script.exit(main, 15.0);
+    (script, main, worker)
+}
+
+fn add_decoy(script: &mut Script, main: ThreadId) {
+    let decoy = script.thread(main, 0.0);
+    script.compute(decoy, "decoy", 0, 15);
+    script.exit(decoy, 15.0);
+}
+
+const THROUGH_THE_WORKER: [(&str, f64); 3] = [("before", 2.0), ("produce", 8.0), ("after", 5.0)];
+
+#[test]
+fn the_path_crosses_to_a_recorded_waker() {
+    let (mut script, main, worker) = hand_over(Access::Full);
+    script.wake(worker, main, 10.0);
+    add_decoy(&mut script, main);
+    check(&script.load(15.0), Metric::Path, &THROUGH_THE_WORKER);
+}
+
+#[test]
+fn of_two_running_threads_the_one_that_then_stopped_is_inferred() {
+    let (mut script, main, worker) = hand_over(Access::User);
+    script.exit(worker, 10.0);
+    add_decoy(&mut script, main);
+    let profile = script.load(15.0);
+    check(&profile, Metric::Path, &THROUGH_THE_WORKER);
+    assert_eq!(path::path(&whole(&profile), 1).unwrap().inferred_crossings, 1);
+}
+
+#[test]
+fn no_edge_is_invented_between_equal_candidates_or_against_the_records() {
+    for (access, has_decoy) in [(Access::User, true), (Access::Full, false)] {
+        let (mut script, main, worker) = hand_over(access);
+        script.exit(worker, 15.0);
+        if has_decoy {
+            add_decoy(&mut script, main);
+        }
+        let profile = script.load(15.0);
+        check(&profile, Metric::Path, &[("before", 2.0), ("consume", 8.0), ("after", 5.0)]);
+        assert_eq!(path::path(&whole(&profile), 1).unwrap().unexplained(), ms(8.0));
+    }
+}
+
+#[test]
+fn an_expired_timeout_is_the_timers_doing_whoever_ran() {
+    let (mut script, _, worker) = hand_over(Access::User);
+    script.builder.events.waits[0].timeout = Some(ms(8.0));
+    script.exit(worker, 10.0);
+    assert_eq!(
+        wakeups::rows(&whole(&script.load(15.0))).unwrap()[0].waker,
+        wakeups::WakerLabel::Timer
+    );
+}
+
+#[test]
+fn lost_records_are_an_unexplained_stretch() {
+    let (mut script, main, worker) = hand_over(Access::Full);
+    script.wake(worker, main, 10.0);
+    script.exit(worker, 10.0);
+    script
+        .builder
+        .events
+        .samples
+        .retain(|sample| !(ms(4.5)..ms(7.5)).contains(&sample.time.unwrap()));
+    script.builder.definitions.losses.push(Loss {
+        kind: LossKind::Scheduling,
+        start: ms(4.0),
+        end: ms(7.0),
+        count: 9,
+    });
+    check(
+        &script.load(15.0),
+        Metric::Path,
+        &[("before", 2.0), ("produce", 5.0), ("[unexplained]", 3.0), ("after", 5.0)],
+    );
+}
+
+#[test]
+fn a_cycle_of_wake_ups_is_an_unexplained_stretch() {
+    let mut script = Script::new(Access::Full);
+    let main = script.process("app", None, 0.0);
+    let other = script.thread(main, 0.0);
+    for (thread, waker) in [(main, other), (other, main)] {
+        script.sleep(thread, "stuck", Cause::Futex, 0.0, 5.0);
+        script.wake(waker, thread, 5.0);
+    }
+    script.compute(main, "after", 5, 10);
+    script.exit(main, 10.0);
+    check(&script.load(10.0), Metric::Path, &[("[unexplained]", 5.0), ("after", 5.0)]);
+}
+
+#[test]
+fn a_selected_threads_path_starts_at_its_end() {
+    let (mut script, _, worker) = hand_over(Access::Full);
+    script.exit(worker, 10.0);
+    let profile = script.load(15.0);
+    let selection =
+        Selection::new(&profile, &Filter { threads: vec!["1".into()], ..Filter::default() })
+            .unwrap();
+    let path = path::path(&selection, 1).unwrap();
+    assert_eq!(
+        (path.extent, path.causes[0].places[0].0.function.as_str()),
+        (Span::new(ms(2.0), ms(10.0)), "produce")
+    );
+}
+
+#[test]
+fn a_pool_is_idle_and_the_main_threads_wait_is_not() {
+    let (mut script, main, _) = hand_over(Access::User);
+    let pool = script.thread(main, 0.0);
+    script.sleep(pool, "no_work", Cause::Condition, 0.0, 15.0);
+    let rows = waits::rows(&whole(&script.load(15.0))).unwrap();
+    assert_eq!(
+        rows.iter().map(|row| (row.place.function.as_str(), row.is_idle)).collect::<Vec<_>>(),
+        [("consume", false), ("no_work", true)]
+    );
+}
+
+#[test]
+fn a_long_wait_is_charged_to_each_holder_in_turn() {
+    let mut script = Script::new(Access::Full);
+    let first = script.process("app", None, 0.0);
+    let [second, third] = [(); 2].map(|()| script.thread(first, 0.0));
+    let lock = script.futex(first, 0x100);
+    script.compute(first, "computes", 0, 5);
+    script.sleep(second, "take;pthread_mutex_lock", Cause::Futex, 0.0, 5.0).resource = lock;
+    script.wake(first, second, 5.0);
+    script.sleep(second, "sleeps", Cause::Timer, 5.0, 12.0);
+    script.sleep(third, "take;pthread_mutex_lock", Cause::Futex, 0.0, 12.0).resource = lock;
+    script.wake(second, third, 12.0);
+    check(&script.load(12.0), Metric::Held, &[("computes", 10.0), ("sleeps", 7.0)]);
+}
+
+#[test]
+fn a_deadlocked_wait_has_the_owner_that_the_lock_named() {
+    let mut script = Script::new(Access::User);
+    let owner = script.process("app", None, 0.0);
+    let waiter = script.thread(owner, 0.0);
+    let [lock, unnamed] = [0x100, 0x200].map(|address| script.futex(owner, address));
+    script.sleep(owner, "never_returns", Cause::Mutex, 0.0, 99.0).resource = unnamed;
+    script.sleep(waiter, "take", Cause::Mutex, 0.0, 99.0).resource = lock;
+    script.builder.events.holders.extend((1..5).map(|at| Holder {
+        time: ms(at.into()),
+        resource: lock.unwrap(),
+        thread: owner,
+    }));
+    check(&script.load(10.0), Metric::Held, &[("never_returns", 10.0), ("[unknown holder]", 10.0)]);
+}
+
+#[test]
+fn a_rwlocks_two_futexes_are_one_lock_and_a_condition_is_none() {
+    let mut script = Script::new(Access::Full);
+    let main = script.process("app", None, 0.0);
+    for (function, address) in [
+        ("pthread_rwlock_rdlock", 0x108),
+        ("pthread_rwlock_wrlock", 0x10c),
+        ("pthread_cond_wait", 0x228),
+    ] {
+        let (thread, resource) = (script.thread(main, 0.0), script.futex(main, address));
+        script.sleep(thread, function, Cause::Futex, 0.0, 3.0).resource = resource;
+    }
+    let rows = locks::rows(&whole(&script.load(3.0))).unwrap();
+    assert_eq!(
+        rows.iter().map(|row| (row.name.as_deref(), row.waited)).collect::<Vec<_>>(),
+        [(Some("0x100"), ms(6.0))]
+    );
+}
+
+#[test]
+fn brief_holds_are_charged_to_the_samples_inside_them() {
+    let mut script = Script::new(Access::Full);
+    let holder = script.process("app", None, 0.0);
+    let (waiter, lock) = (script.thread(holder, 0.0), script.futex(holder, 0x100));
+    for tick in 1..=20 {
+        // One hold in five contains a tick; the others lie between ticks, nearer to innocent samples.
+        let (is_hit, tick) = (tick % 5 == 0, f64::from(tick));
+        let start = if is_hit { tick - 0.1 } else { tick - 0.6 };
+        script.sleep(waiter, "take", Cause::Mutex, start, start + 0.2).resource = lock;
+        script.wake(holder, waiter, start + 0.2);
+        script.sample(holder, if is_hit { "guilty" } else { "innocent" }, tick - 0.05);
+    }
+    script.sample(holder, "innocent", 21.0);
+    check(&script.load(21.0), Metric::Held, &[("guilty", 4.0)]);
+}
