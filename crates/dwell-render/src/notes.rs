@@ -51,7 +51,7 @@ pub fn warnings(profile: &Profile, quality: &Quality) -> Vec<String> {
             .find(|ending| ending.is_cut())
             .unwrap_or(Ending::BadFrame);
         let (share, reason) = (numbers::percent(cut), words::ending(reason).words);
-        warnings.push(format!("{share} of the stacks are [cut], mostly at {reason}, so their callers' inclusive time is too low."));
+        warnings.push(format!("{share} of the stacks are [cut], so their callers' inclusive time is too low. Mostly, {reason}."));
     }
     if let Some((ledger, kernel)) = quality.cpu_check
         && Nanos(ledger.0.abs_diff(kernel.0)) > CPU_NOISE

@@ -6,6 +6,8 @@ use dwell_analysis::views::place::Place;
 use dwell_analysis::{Activity, Function, PathCause, ThreadLabel};
 use dwell_format::{Cause, Ending};
 
+const COMMAND_CHARACTERS: usize = 40;
+
 pub(crate) struct Term {
     pub(crate) key: &'static str,
     pub(crate) words: &'static str,
@@ -92,11 +94,14 @@ pub(crate) fn ending(ending: Ending) -> Term {
             ("entry-from-live-memory", "finished from memory read just after the sample")
         }
         Ending::EntryBySearch => ("entry-by-search", "finished by searching the stack"),
-        Ending::OutOfStackCopy => ("out-of-stack-copy", "deeper than the copied stack"),
-        Ending::NoUnwindInfo => ("no-unwind-info", "code without unwind tables"),
-        Ending::UnknownCode => ("unknown-code", "generated or unreadable code"),
-        Ending::BadFrame => ("bad-frame", "a frame that makes no sense"),
-        Ending::TooDeep => ("too-deep", "more than 4,096 frames"),
+        Ending::OutOfStackCopy => (
+            "out-of-stack-copy",
+            "they were deeper than their copy and had changed when read again",
+        ),
+        Ending::NoUnwindInfo => ("no-unwind-info", "their code has no unwind tables"),
+        Ending::UnknownCode => ("unknown-code", "their code is generated or its file unreadable"),
+        Ending::BadFrame => ("bad-frame", "a frame made no sense"),
+        Ending::TooDeep => ("too-deep", "they have more than 4,096 frames"),
     };
     Term { key, words }
 }
@@ -120,6 +125,16 @@ pub(crate) fn source_of(place: &Place) -> String {
 pub(crate) fn with_callers(place: &Place, callers: usize) -> String {
     let names = [&place.function].into_iter().chain(place.callers.iter().take(callers));
     names.map(String::as_str).collect::<Vec<_>>().join(" ← ")
+}
+
+/// The start of a command line tells most, without the program's directory.
+pub(crate) fn command(line: &str) -> String {
+    let program_end = line.find(' ').unwrap_or(line.len());
+    let line = &line[line[..program_end].rfind('/').map_or(0, |slash| slash + 1)..];
+    match line.char_indices().nth(COMMAND_CHARACTERS) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line.to_owned(),
+    }
 }
 
 pub(crate) fn thread(label: &ThreadLabel) -> String {

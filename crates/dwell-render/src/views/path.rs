@@ -122,8 +122,11 @@ fn story_text(story: &[Chapter], screen: &mut Screen) {
             {
                 thread += &format!(" of {} threads", numbers::count(chapter.threads as u64));
             }
-            let detail =
-                part.resource.clone().or(part.thread.command_line.clone()).unwrap_or_default();
+            let detail = part
+                .resource
+                .clone()
+                .or(part.thread.command_line.as_deref().map(words::command))
+                .unwrap_or_default();
             let place = with_share(&part.place.function, part.time_at_place, part.time);
             table.row(when.into_iter().chain([
                 thread,

@@ -29,7 +29,7 @@ const PATH_ROWS: usize = 5;
 const CODE_ROWS: usize = 6;
 const IMPORTED_CODE_ROWS: usize = 15;
 const WAIT_ROWS: usize = 3;
-/// Smaller parts of the ledger share one line.
+/// Smaller parts of the ledger share one line. Sleep is left out of the whole, or a pool would hide them all.
 const NOTABLE_SHARE: f64 = 0.01;
 
 fn text(
@@ -85,7 +85,7 @@ fn text(
         }
     }
     screen.gap();
-    screen.aside(&completeness(profile, &quality));
+    screen.aside(&completeness(profile, &quality, &ledger));
     Ok(())
 }
 
@@ -118,8 +118,10 @@ fn ledger_text(ledger: &Ledger, profile: &Profile, screen: &mut Screen) {
     let mut table = Table::new([Number(""), Number(""), Label(""), Name("")]);
     let present =
         words::ACTIVITIES.into_iter().filter(|&activity| ledger.get(activity) > Nanos::ZERO);
-    let (large, small): (Vec<_>, Vec<_>) = present
-        .partition(|&activity| ledger.get(activity).share_of(ledger.total()) >= NOTABLE_SHARE);
+    let (large, small): (Vec<_>, Vec<_>) = present.partition(|&activity| {
+        ledger.get(activity).share_of(ledger.total() - ledger.get(Activity::Blocked))
+            >= NOTABLE_SHARE
+    });
     for activity in large {
         let meaning = match activity {
             Activity::Kernel if profile.setup().access != Some(Access::Full) => {
@@ -160,7 +162,7 @@ fn ledger_text(ledger: &Ledger, profile: &Profile, screen: &mut Screen) {
     screen.table(&table);
 }
 
-fn completeness(profile: &Profile, quality: &Quality) -> String {
+fn completeness(profile: &Profile, quality: &Quality, ledger: &Ledger) -> String {
     let setup = profile.setup();
     let sampler = if setup.sampler == Sampler::Cycles { "cycles" } else { "clock" };
     let mut facts = vec![format!(
@@ -192,7 +194,7 @@ fn completeness(profile: &Profile, quality: &Quality) -> String {
             share(quality.blocked_complete, quality.blocked)
         ));
     }
-    if quality.lost() == 0 && !quality.is_cut {
+    if quality.lost() == 0 && !quality.is_cut && ledger.get(Activity::Unknown) == Nanos::ZERO {
         facts.push("nothing lost".to_owned());
     }
     let level = match setup.access {

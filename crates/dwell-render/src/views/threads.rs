@@ -49,7 +49,8 @@ fn text(
         let command = row
             .label
             .command_line
-            .clone()
+            .as_deref()
+            .map(words::command)
             .filter(|_| row.label.pid.0 == row.label.tid.0)
             .unwrap_or_default();
         let rest =
