@@ -35,11 +35,6 @@ impl Machine {
     pub fn probe() -> Self {
         let cpus = pmu::online_cpus().unwrap_or_default();
 
-        let free_allowance =
-            setting("perf_event_mlock_kb").unwrap_or(0).unsigned_abs() * 1024 * cpus.len() as u64;
-        let limit = rustix::process::getrlimit(Resource::Memlock)
-            .current
-            .filter(|_| !has_any(CapabilitySet::IPC_LOCK));
         Self {
             kernel: kernel_release(),
             access: best_access(),
@@ -52,7 +47,7 @@ impl Machine {
             ptrace_scope: setting("yama/ptrace_scope"),
             scheduler_totals: Path::new("/proc/self/schedstat").exists(),
             max_sample_rate: max_sample_rate(),
-            lockable_bytes: limit.map(|limit| limit.saturating_add(free_allowance)),
+            lockable_bytes: lockable_bytes(cpus.len()),
             system_debug_info: Path::new("/usr/lib/debug/.build-id").is_dir(),
         }
     }
@@ -65,6 +60,16 @@ pub(crate) fn best_access() -> io::Result<Access> {
         return Ok(Access::Full);
     }
     try_event(Source::CLOCK, false).map(|()| Access::User)
+}
+
+/// What the rings may take, if this user's other processes have none. `None` is no limit.
+pub(crate) fn lockable_bytes(cpus: usize) -> Option<u64> {
+    let free_allowance =
+        setting("perf_event_mlock_kb").unwrap_or(0).unsigned_abs() * 1024 * cpus as u64;
+    let limit = rustix::process::getrlimit(Resource::Memlock)
+        .current
+        .filter(|_| !has_any(CapabilitySet::IPC_LOCK));
+    limit.map(|limit| limit.saturating_add(free_allowance))
 }
 
 pub(crate) fn try_cycles(cores: &[pmu::CoreKind]) -> io::Result<()> {

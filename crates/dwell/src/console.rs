@@ -5,6 +5,8 @@ use std::os::fd::AsFd;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use anstream::stream::RawStream;
+use anstream::{AutoStream, ColorChoice};
 use dwell_render::terminal::text;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -31,8 +33,7 @@ pub(crate) fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) ->
 }
 
 pub(crate) fn print(styled: &str) -> io::Result<()> {
-    let mut out = anstream::stdout().lock();
-    ignoring_closed_pipe(out.write_all(styled.as_bytes()).and_then(|()| out.flush()))
+    to_stdout(|out| out.write_all(as_wanted_by(&io::stdout(), styled).as_bytes()))
 }
 
 pub(crate) fn write_json(out: &mut dyn Write, document: &serde_json::Value) -> io::Result<()> {
@@ -42,12 +43,20 @@ pub(crate) fn write_json(out: &mut dyn Write, document: &serde_json::Value) -> i
 
 /// There is nowhere to report a failure to write here.
 pub(crate) fn print_to_stderr(styled: &str) {
-    let _ = anstream::stderr().write_all(styled.as_bytes());
+    let _ = io::stderr().write_all(as_wanted_by(&io::stderr(), styled).as_bytes());
 }
 
 /// One line of dwell's own on standard error.
 pub(crate) fn say(message: &str) {
     print_to_stderr(&format!("dwell: {}\n", text::printable(message)));
+}
+
+/// As one string, since an adapting stream would make a system call of every styled piece.
+fn as_wanted_by(stream: &impl RawStream, styled: &str) -> String {
+    match AutoStream::choice(stream) {
+        ColorChoice::Never => anstream::adapter::strip_str(styled).to_string(),
+        _ => styled.to_owned(),
+    }
 }
 
 fn ignoring_closed_pipe(result: io::Result<()>) -> io::Result<()> {

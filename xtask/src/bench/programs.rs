@@ -5,14 +5,14 @@ use std::process::Command;
 
 use anyhow::Context;
 
-use super::stage::{Run, Stage};
+use super::stage::{Level, Run, Stage};
 use super::statistics::{change, median};
 use super::{print_heading, print_row};
 use crate::{output_of, run};
 
 pub(super) const DWELL: [&str; 5] = ["./dwell", "record", "-o", "out", "--"];
-const PERF: [&str; 10] =
-    ["perf", "record", "--no-bpf-event", "-F", "999", "--call-graph", "dwarf", "-o", "out", "--"];
+const PERF: [&str; 9] =
+    ["perf", "record", "--no-bpf-event", "-F", "999", "--call-graph", "dwarf", "-o", "out"];
 const PERF_REPORT: [&str; 6] = ["perf", "report", "--no-inline", "--stdio", "-i", "out"];
 const XZ_INPUT_BYTES: usize = 4_000_000;
 
@@ -34,6 +34,14 @@ const PROGRAMS: [(&str, &[&str]); 5] = [
         ],
     ),
 ];
+
+/// An ordinary user's perf is refused unless it says that it wants no kernel stacks.
+fn perf(level: Level) -> Vec<&'static str> {
+    PERF.into_iter()
+        .chain((level == Level::User).then_some("--user-callchains"))
+        .chain(["--"])
+        .collect()
+}
 
 /// Copies the inputs to where `nobody` can read them.
 fn set_up(stage: &Stage) -> anyhow::Result<()> {
@@ -72,7 +80,7 @@ pub(super) fn five_programs(stage: &Stage) -> anyhow::Result<()> {
     for (name, program) in PROGRAMS {
         for &level in stage.levels() {
             let variants: [(&[&str], &[&str]); 3] =
-                [(&[], &[]), (&DWELL, &[]), (&PERF, &PERF_REPORT)];
+                [(&[], &[]), (&DWELL, &[]), (&perf(level), &PERF_REPORT)];
             let rounds: Vec<[Run; 3]> = stage.interleave(stage.runs, |index| {
                 stage.measure(level, variants[index].0, program, variants[index].1)
             })?;
@@ -113,7 +121,7 @@ pub(super) fn start_up(stage: &Stage) -> anyhow::Result<()> {
     for &level in stage.levels() {
         let rounds: Vec<[f64; 2]> = stage.interleave(3 * stage.runs, |index| {
             stage.clear();
-            stage.time(level, &[[DWELL.as_slice(), &PERF][index], &["true"]].concat())
+            stage.time(level, &[[DWELL.as_slice(), &perf(level)][index], &["true"]].concat())
         })?;
         let [dwell, perf] = [0, 1].map(|index| median(rounds.iter().map(|round| round[index])));
         print_row(&[

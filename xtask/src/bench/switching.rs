@@ -23,6 +23,11 @@ const PERF_TRACEPOINTS: [&str; 12] = [
     "--",
 ];
 
+/// On one CPU every turn is a switch. On two, the rate follows the scheduler's placement, which a profiler changes.
+fn ping_pong<'a>(round_trips: &'a str, work: &'a str) -> [&'a str; 6] {
+    ["taskset", "-c", "0", "./ping_pong", round_trips, work]
+}
+
 fn needs_root(stage: &Stage, what: &str) -> bool {
     let lacks_root = !stage.levels().contains(&Level::Full);
     if lacks_root {
@@ -37,7 +42,7 @@ fn calibrate(stage: &Stage) -> anyhow::Result<String> {
     for _ in 0..9 {
         let work = u32::midpoint(too_little, too_much);
         let runs: Vec<[Run; 1]> = stage.interleave(3, |_| {
-            stage.measure(Level::Full, &[], &["./ping_pong", "4000", &work.to_string()], &[])
+            stage.measure(Level::Full, &[], &ping_pong("4000", &work.to_string()), &[])
         })?;
         *if median(runs.iter().map(|[run]| run.switches / run.program)) > SWITCHES_PER_SECOND {
             &mut too_little
@@ -60,12 +65,7 @@ pub(super) fn beside_tracepoints(stage: &Stage) -> anyhow::Result<()> {
         (Level::User, &DWELL),
     ];
     let rounds: Vec<[Run; 4]> = stage.interleave(stage.runs, |index| {
-        stage.measure(
-            variants[index].0,
-            variants[index].1,
-            &["./ping_pong", ROUND_TRIPS, &work],
-            &[],
-        )
+        stage.measure(variants[index].0, variants[index].1, &ping_pong(ROUND_TRIPS, &work), &[])
     })?;
     let of = |figure: &dyn Fn(&[Run; 4]) -> f64| median(rounds.iter().map(figure));
     let title = format!(
@@ -105,7 +105,7 @@ pub(super) fn beside_strace(stage: &Stage) -> anyhow::Result<()> {
     if needs_root(stage, "counting system calls") {
         return Ok(());
     }
-    let program = ["dd", "if=/dev/zero", "of=/dev/null", "bs=64", "count=150000"];
+    let program = ["dd", "if=/dev/zero", "of=/dev/null", "bs=64", "count=50000"];
     let variants: [&[&str]; 3] = [
         &[],
         &["strace", "-c", "-f", "-o", "out"],
@@ -117,7 +117,7 @@ pub(super) fn beside_strace(stage: &Stage) -> anyhow::Result<()> {
     let [strace, dwell] =
         [1, 2].map(|index| median(rounds.iter().map(|round| round[index].total - round[0].total)));
     print_heading(
-        "Counting 300,000 system calls of `dd`",
+        "Counting 100,000 system calls of `dd`",
         &["Lost", "dwell adds", "strace adds", "Ratio"],
     );
     let lost: f64 = rounds.iter().map(|round| round[2].lost).sum();
@@ -134,13 +134,7 @@ pub(super) fn path_at_scale(stage: &Stage) -> anyhow::Result<()> {
     print_heading("`report path`", &["Switches", "Level", "Lost", "Time", "Peak memory"]);
     let level = stage.levels()[0];
     for round_trips in ["500000", "5000000"] {
-        // On one CPU the turns are quickest, and every one is a switch.
-        let recorded = stage.measure(
-            level,
-            &DWELL,
-            &["taskset", "-c", "0", "./ping_pong", round_trips, "0"],
-            &[],
-        )?;
+        let recorded = stage.measure(level, &DWELL, &ping_pong(round_trips, "0"), &[])?;
         let report = ["./dwell", "report", "path", "-i", "out"];
         let times: Vec<[f64; 1]> = stage.interleave(3, |_| stage.time(level, &report))?;
         print_row(&[

@@ -50,6 +50,7 @@ pub(crate) enum StreamError {
 #[derive(Clone)]
 pub(crate) struct Plan {
     pub(crate) cpus: Vec<u32>,
+    pub(crate) lockable_bytes: Option<u64>,
     pub(crate) with_kernel: bool,
     /// No samples are taken without it.
     pub(crate) period: Option<Nanos>,
@@ -61,7 +62,10 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub(crate) fn open(&self, process: Pid) -> Result<Vec<Stream>, StreamError> {
-        let share = (ALL_STACK_RINGS / self.cpus.len().max(1)).next_power_of_two();
+        let allowed = self
+            .lockable_bytes
+            .map_or(ALL_STACK_RINGS, |bytes| ALL_STACK_RINGS.min(bytes as usize));
+        let share: usize = 1 << (allowed / self.cpus.len().max(1)).checked_ilog2().unwrap_or(0);
         let mut size = share.clamp(SMALLEST_STACK_RING, LARGEST_STACK_RING);
         // Without this, each attempt that fails would wait for the kernel to unregister the tracepoint.
         let _registered =

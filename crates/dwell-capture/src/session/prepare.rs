@@ -28,6 +28,7 @@ pub(super) fn prepare(options: &Options, process: Pid) -> Result<Prepared, Recor
     let cpus = pmu::online_cpus()?;
     let cores = pmu::core_kinds(&cpus);
     let mut plan = Plan {
+        lockable_bytes: machine::lockable_bytes(cpus.len()),
         cpus,
         with_kernel: access == Access::Full,
         period: None,
