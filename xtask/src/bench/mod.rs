@@ -14,8 +14,9 @@ const DEFAULT_RUNS: usize = 7;
 
 type Part = (&'static str, fn(&Stage) -> anyhow::Result<()>);
 
-const PARTS: [Part; 5] = [
+const PARTS: [Part; 6] = [
     ("programs", programs::five_programs),
+    ("interruptions", programs::interruptions),
     ("start", programs::start_up),
     ("switches", switching::beside_tracepoints),
     ("syscalls", switching::beside_strace),

@@ -1,7 +1,7 @@
 //! dwell beside perf on five real programs, and on `true`.
 
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::Context;
 
@@ -111,6 +111,34 @@ pub(super) fn five_programs(stage: &Stage) -> anyhow::Result<()> {
                 format!("1/{:.0} ({:.0} kB)", perf_bytes / bytes, bytes / 1e3),
                 format!("{:.0} MB", stage.peak_megabytes(level, &[&DWELL, program].concat())?),
             ]);
+        }
+    }
+    Ok(())
+}
+
+/// The slowdown by a route that the changing speed of a shared machine does not disturb.
+pub(super) fn interruptions(stage: &Stage) -> anyhow::Result<()> {
+    print_heading(
+        "Time taken from spinning threads",
+        &["Threads", "Level", "dwell", "perf", "perf without stacks"],
+    );
+    for threads in ["1", "2"] {
+        for &level in stage.levels() {
+            let bare_timer = ["perf", "record", "--no-bpf-event", "-F", "999", "-o", "out", "--"];
+            let profilers: [&[&str]; 4] = [&[], &DWELL, &perf(level), &bare_timer];
+            let rounds: Vec<[f64; 4]> = stage.interleave(stage.runs, |index| {
+                stage.clear();
+                let mut command =
+                    stage.command(level, &[profilers[index], &["./gaps", threads]].concat());
+                Ok(output_of(command.stdout(Stdio::piped()))?.trim().parse()?)
+            })?;
+            let taken = [1, 2, 3].map(|index| {
+                format!(
+                    "{:.1}%",
+                    100.0 * median(rounds.iter().map(|round| round[index] - round[0]))
+                )
+            });
+            print_row(&[[threads.to_owned(), level.name()].as_slice(), &taken].concat());
         }
     }
     Ok(())

@@ -69,9 +69,13 @@ impl Stage {
         }
         for (source, name) in [
             (stage.path("timed.c"), "time-it"),
+            (stage.path("gaps.c"), "gaps"),
             (root().join("specimens/ping_pong.c"), "ping_pong"),
         ] {
-            run(Command::new("gcc").args(["-O2", "-o"]).arg(stage.path(name)).arg(source))?;
+            run(Command::new("gcc")
+                .args(["-O2", "-pthread", "-o"])
+                .arg(stage.path(name))
+                .arg(source))?;
         }
         Ok(stage)
     }
