@@ -147,6 +147,11 @@ impl Pause {
         Span::new(self.start, self.ready)
     }
 
+    /// The length of `part` if the pause has a stand-in's stack, and else nothing.
+    pub(crate) fn borrowed(&self, part: Span) -> Nanos {
+        if self.is_stand_in { part.length() } else { Nanos::ZERO }
+    }
+
     pub(crate) fn switched_in_from(&self) -> Nanos {
         (self.end - Nanos(self.switch_cost.into())).max(self.ready)
     }

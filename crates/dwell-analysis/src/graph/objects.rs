@@ -77,6 +77,8 @@ impl Objects {
             if matches!(wait.cause, Cause::Futex | Cause::Mutex)
                 && let Some((cause, layout, offset)) =
                     *futex_uses.entry(wait.stack).or_insert_with(|| futex_use(symbols, wait.stack))
+                // Without the C library's symbols, taking the mutex back looks like the condition's wait.
+                && !(wait.cause == Cause::Mutex && cause == Cause::Condition)
             {
                 seen.cause = cause;
                 resource = if layout == FutexLayout::PerThread {

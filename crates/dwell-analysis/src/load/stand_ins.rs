@@ -1,14 +1,14 @@
 //! Gives a sleep that was never looked at the stack of one that was.
 //!
 //! The recorder sees a short sleep with a chance in proportion to its length. So among one thread's
-//! sleeps of like length, the seen ones are a fair sample, and the nearest in time stands in.
+//! sleeps of like length, the seen ones are a fair sample, and the nearest in time stands in. Where wake-ups
+//! are recorded, a sleep that a thread ended is never like one that a timer ended.
 
 use dwell_format::Nanos;
+use rustc_hash::FxHashMap;
 
-use crate::timeline::{Pause, PauseKind};
+use crate::timeline::{Pause, PauseKind, Waker};
 
-/// Length classes are half an octave wide.
-const CLASSES: usize = 128;
 /// A sleep this long was bound to be seen, so something else is wrong with it.
 const LONGEST_UNSEEN: Nanos = Nanos::from_millis(50);
 const CLASS_REACH: usize = 2;
@@ -16,17 +16,20 @@ const CLASS_REACH: usize = 2;
 const BRIEF: Nanos = Nanos::from_micros(100);
 const BRIEF_CLASS_REACH: usize = 10;
 
+/// Classes are half an octave wide.
 fn class_of(length: Nanos) -> usize {
     u128::from(length.0).pow(2).checked_ilog2().unwrap_or(0) as usize
 }
 
 pub(super) fn assign(pauses: &mut [Pause]) {
-    if pauses.iter().all(|pause| pause.wait.is_none()) {
-        return;
-    }
-    let mut seen: Vec<Vec<(Nanos, u32)>> = vec![Vec::new(); CLASSES];
+    let is_by_thread = |pause: &Pause| matches!(pause.waker, Waker::Thread(_));
+    let mut seen: FxHashMap<(bool, usize), Vec<(Nanos, u32)>> = FxHashMap::default();
     for pause in pauses.iter().filter(|pause| pause.is_finished) {
-        seen[class_of(pause.length())].extend(pause.wait.map(|wait| (pause.start, wait)));
+        if let Some(wait) = pause.wait {
+            seen.entry((is_by_thread(pause), class_of(pause.length())))
+                .or_default()
+                .push((pause.start, wait));
+        }
     }
     let is_unseen = |pause: &&mut Pause| {
         pause.kind == PauseKind::Asleep && pause.wait.is_none() && pause.length() < LONGEST_UNSEEN
@@ -36,9 +39,7 @@ pub(super) fn assign(pauses: &mut [Pause]) {
         let reach = if pause.length() < BRIEF { BRIEF_CLASS_REACH } else { CLASS_REACH };
         let mut classes =
             (0..=reach).flat_map(|distance| [class.saturating_sub(distance), class + distance]);
-        let Some(alike) =
-            classes.find_map(|class| seen.get(class).filter(|alike| !alike.is_empty()))
-        else {
+        let Some(alike) = classes.find_map(|class| seen.get(&(is_by_thread(pause), class))) else {
             continue;
         };
         let later = alike.partition_point(|&(start, _)| start < pause.start);

@@ -121,6 +121,18 @@ fn an_unseen_sleep_borrows_only_from_one_of_like_length() {
 }
 
 #[test]
+fn an_unseen_sleep_that_a_thread_ended_does_not_borrow_from_a_timer() {
+    let mut script = Script::new(Access::Full);
+    let main = script.process("app", None, 0.0);
+    let other = script.thread(main, 0.0);
+    script.sleep(main, "on_pipe", Cause::Pipe, 0.0, 0.2);
+    script.sleep(main, "on_timer", Cause::Timer, 1.0, 1.2);
+    script.sleep_unseen(main, 1.3, 1.5);
+    [0.2, 1.5].iter().for_each(|&at| script.wake(other, main, at));
+    check(&script.load(2.0), Metric::Blocked, &[("on_pipe", 0.4), ("on_timer", 0.2)]);
+}
+
+#[test]
 fn the_time_of_lost_samples_is_not_the_kernels() {
     let mut script = Script::new(Access::User);
     let main = script.process("app", None, 0.0);

@@ -36,6 +36,8 @@ pub struct LockRow {
     pub waiting_threads: usize,
     /// The part of `waited` for which the holder is inferred.
     pub inferred: Nanos,
+    /// The part of `waited` that was never seen, and is taken to be like the waits that were.
+    pub borrowed: Nanos,
     pub waiters: Vec<(Place, Nanos)>,
     /// These two count the time that others waited meanwhile, so each adds up to `waited` at most.
     pub holders: Vec<(ThreadLabel, Nanos)>,
@@ -48,6 +50,7 @@ struct Sums {
     waits: u64,
     longest: Nanos,
     inferred: Nanos,
+    borrowed: Nanos,
     threads: FxHashSet<ThreadId>,
     waiters: Tally<Charge, Nanos>,
     holders: Tally<(ThreadId, Nanos), Nanos>,
@@ -63,6 +66,7 @@ pub fn rows(selection: &Selection<'_>) -> Result<Vec<LockRow>, NoSuchData> {
         let sums = locks.entry(lock).or_default();
         (sums.waited, sums.waits, sums.longest) =
             (sums.waited + span.length(), sums.waits + 1, sums.longest.max(span.length()));
+        sums.borrowed += pause.borrowed(span);
         sums.threads.insert(window.thread);
         sums.waiters.add(profile.wait_stack(pause), span.length());
     }
@@ -116,6 +120,7 @@ pub fn rows(selection: &Selection<'_>) -> Result<Vec<LockRow>, NoSuchData> {
             longest: sums.longest,
             waiting_threads: sums.threads.len(),
             inferred: sums.inferred,
+            borrowed: sums.borrowed,
             waiters: places(&sums.waiters).collect(),
             holders: sums
                 .holders

@@ -55,6 +55,8 @@ pub struct Path {
     pub total: Nanos,
     /// The time on threads that the path reached by an inferred wake-up.
     pub inferred: Nanos,
+    /// The sleep on the path that was never seen, and has the stack and cause of a like one.
+    pub borrowed: Nanos,
     /// How often the path crosses from a woken thread to its waker, and how many of those are inferred.
     pub crossings: u64,
     pub inferred_crossings: u64,
@@ -88,13 +90,15 @@ pub fn path(selection: &Selection<'_>, places: usize) -> Result<Path, NoSuchData
     let (profile, extent) = (selection.profile, selection.extent());
     let chapters = chapter_spans(selection);
     let (mut charger, mut whole) = (Charger::new(profile), Charger::new(profile));
-    let (mut inferred, mut crossings, mut inferred_crossings) = (Nanos::ZERO, 0, 0);
+    let (mut inferred, mut borrowed, mut crossings, mut inferred_crossings) =
+        (Nanos::ZERO, Nanos::ZERO, 0, 0);
     path::walk(selection, |step| {
         let span = step.stretch.span;
         let chapter = chapters.partition_point(|chapter| chapter.end <= span.start);
         let object = step.sleep.and_then(|sleep| profile.wait_of(sleep)?.object);
         charger.add((chapter, step.cause, object), &step.stretch);
         whole.add(step.cause, &step.stretch);
+        borrowed += step.sleep.map(|sleep| sleep.borrowed(span)).unwrap_or_default();
         crossings += u64::from(step.ends_in_wakeup);
         inferred_crossings += u64::from(step.ends_in_wakeup && step.is_inferred);
         inferred += if step.is_inferred { span.length() } else { Nanos::ZERO };
@@ -154,6 +158,7 @@ pub fn path(selection: &Selection<'_>, places: usize) -> Result<Path, NoSuchData
         extent,
         total: causes.iter().map(|row| row.time).sum(),
         inferred,
+        borrowed,
         crossings,
         inferred_crossings,
         causes,

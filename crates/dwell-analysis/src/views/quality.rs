@@ -79,7 +79,7 @@ impl Quality {
             quality.blocked += slice.span.length();
             if matches!(slice.charge, Charge::Stack(stack) if !selection.profile.symbols.ending(stack).is_cut()) {
                 quality.blocked_complete += slice.span.length();
-                quality.blocked_inferred += if pause.is_stand_in { slice.span.length() } else { Nanos::ZERO };
+                quality.blocked_inferred += pause.borrowed(slice.span);
             }
         });
         quality

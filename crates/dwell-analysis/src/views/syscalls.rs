@@ -84,6 +84,8 @@ pub struct Syscalls {
     pub has_wakeups: bool,
     /// Sleep that may or may not have been in a call, since it has no stack.
     pub unseen: Nanos,
+    /// Sleep that was never seen, and is given to the call of a like one.
+    pub borrowed: Nanos,
     pub rows: Vec<SyscallRow>,
 }
 
@@ -101,7 +103,7 @@ pub fn syscalls(selection: &Selection<'_>) -> Result<Syscalls, NoSuchData> {
     let profile = selection.profile;
     let mut calls: FxHashMap<&str, Sums<'_>> = FxHashMap::default();
     let mut call_of: FxHashMap<StackId, Option<&str>> = FxHashMap::default();
-    let mut unseen = Nanos::ZERO;
+    let (mut unseen, mut borrowed) = (Nanos::ZERO, Nanos::ZERO);
     selection.slices(|_, slice| {
         let (time, wait) =
             (slice.span.length(), slice.pause.and_then(|pause| profile.wait_of(pause)));
@@ -124,6 +126,7 @@ pub fn syscalls(selection: &Selection<'_>) -> Result<Syscalls, NoSuchData> {
             off_cpu: sums.times.off_cpu + times.off_cpu,
         };
         sums.stacks.add(slice.charge, time);
+        borrowed += slice.pause.map(|pause| pause.borrowed(slice.span)).unwrap_or_default();
         if let Some(object) = wait.and_then(|wait| wait.object) {
             sums.files.entry(&profile.objects.get(object).name).or_default().off_cpu += time;
         }
@@ -176,6 +179,7 @@ pub fn syscalls(selection: &Selection<'_>) -> Result<Syscalls, NoSuchData> {
         has_counts,
         has_wakeups: profile.setup.exact_wakeups,
         unseen,
+        borrowed,
         rows,
     })
 }

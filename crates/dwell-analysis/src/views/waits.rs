@@ -64,7 +64,7 @@ pub fn rows(selection: &Selection<'_>) -> Result<Vec<WaitRow>, NoSuchData> {
         wait.and_then(|wait| wait.object).inspect(|&object| sums.objects.add(object, time));
         sums.threads.insert(window.thread);
         sums.time += time;
-        sums.inferred += if pause.is_stand_in { time } else { Nanos::ZERO };
+        sums.inferred += pause.borrowed(slice.span);
         sums.count += 1;
     });
     let rows = groups.into_iter().filter_map(|((_, cause, call, is_idle), sums)| {

@@ -138,7 +138,11 @@ pub fn record<W: Write + Send>(
         });
         let started = child.release();
         if started.is_ok() {
-            listener.started();
+            // Whatever holds this thread up counts as the program's time, and the listener may use the disk.
+            if ThreadBuilder::new().spawn_scoped(scope, || listener.started()).is_err() {
+                listener.started();
+            }
+            sys::priority::make_urgent();
             let deadline = options.duration.map(|duration| root.start + duration.into());
             await_exit(&child, &signals, deadline, &rings, &shared);
         }

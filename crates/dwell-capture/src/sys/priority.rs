@@ -6,7 +6,7 @@ const URGENT_NICENESS: i32 = -15;
 /// The shortest slice that the scheduler accepts. A thread with a short slice gets a CPU sooner.
 const URGENT_SLICE_NS: u64 = 100_000;
 
-/// For the thread that must wake on time: a late look misses short waits.
+/// For threads that must wake on time: a late look misses short waits, or the program's end.
 pub(crate) fn make_urgent() {
     let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1));
     if !request(libc::SCHED_OTHER, URGENT_NICENESS.min(niceness()), URGENT_SLICE_NS) {

@@ -171,6 +171,7 @@ impl<'a> Watcher<'a> {
                 match sleeper::look(task, self.access, &mut self.files, &self.bases, &self.threads)
                 {
                     Look::Awake => continue,
+                    Look::Gone => {}
                     Look::Refused => report(task, Fact::Unreadable),
                     Look::Asleep(sleep) => {
                         let reason = &sleep.reason;

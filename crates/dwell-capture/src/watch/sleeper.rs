@@ -18,8 +18,9 @@ const FIRST_COPY_SIZE: usize = 16 << 10;
 
 pub(super) enum Look {
     Asleep(Box<Sleep>),
-    /// It has been woken or has gone.
     Awake,
+    /// It has ended, and its exit record is yet to come or was lost.
+    Gone,
     Refused,
 }
 
@@ -33,6 +34,9 @@ pub(super) fn look(
     let mut sleep = Box::new(Sleep { began: sys::now(), ..Sleep::default() });
     let state = match files.read(task, Entry::Syscall) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Look::Refused,
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
+            return Look::Gone;
+        }
         text => text.ok().and_then(parse_syscall),
     };
     let Some(state) = state else { return Look::Awake };

@@ -103,6 +103,7 @@ fn lock_text(row: &LockRow, screen: &mut Screen) {
     );
     side("Waiters were in", &mut row.waiters.iter().map(|(place, time)| (*time, at("", place))));
     screen.table(&table);
+    super::say_what_is_borrowed(screen, row.borrowed, row.waited);
     if row.inferred.share_of(row.waited) >= NOTABLE_SHARE {
         screen.aside(&format!(
             "For {} of the time the holder is inferred from who ran just before.",
@@ -131,6 +132,7 @@ fn json(selection: &Selection<'_>, options: &Options) -> Result<Value, ViewError
             "waits": row.waits,
             "longest_ns": row.longest.0,
             "inferred_ns": row.inferred.0,
+            "inferred_sleep_ns": row.borrowed.0,
             "waiters": json::timed_places(&row.waiters),
             "holders": json::list(&row.holders, |(thread, time)| json::merge([json!({ "time_ns": time.0 }), json::thread(thread)])),
             "held_in": held_in,

@@ -14,6 +14,7 @@ use dwell_analysis::views::flat::Grouping;
 use dwell_analysis::views::quality::Quality;
 use dwell_analysis::views::tree::LookupError;
 use dwell_analysis::{NoSuchData, Selection};
+use dwell_format::Nanos;
 use serde_json::{Value, json};
 
 use crate::terminal::{Screen, numbers};
@@ -29,6 +30,8 @@ pub const VIEWS: [View; 8] = [
     syscalls::VIEW,
     threads::VIEW,
 ];
+
+const NOTABLE_BORROWED_SHARE: f64 = 0.05;
 
 #[derive(Clone, Copy)]
 pub struct View {
@@ -88,6 +91,13 @@ impl View {
             (self.json)(selection, options)?,
             json!({ "warnings": warnings }),
         ])))
+    }
+}
+
+fn say_what_is_borrowed(screen: &mut Screen, borrowed: Nanos, whole: Nanos) {
+    if borrowed.share_of(whole) >= NOTABLE_BORROWED_SHARE {
+        let time = numbers::duration(borrowed);
+        screen.aside(&format!("{time} of sleeps were too short to be seen, and are inferred from seen ones of like length."));
     }
 }
 

@@ -73,6 +73,7 @@ pub(super) fn causes_text(path: &Path, limit: usize, screen: &mut Screen) {
         table.row([duration(time), share(time, path.total), name.to_owned()]);
     }
     screen.table(&table);
+    super::say_what_is_borrowed(screen, path.borrowed, path.extent.length());
     if path.inferred_crossings > 0 {
         let (inferred, all) =
             (numbers::count(path.inferred_crossings), numbers::count(path.crossings));
@@ -173,6 +174,7 @@ fn json(selection: &Selection<'_>, options: &Options) -> Result<Value, ViewError
     let overview = json!({
         "unexplained_ns": path.unexplained().0,
         "inferred_ns": path.inferred.0,
+        "inferred_sleep_ns": path.borrowed.0,
         "causes": causes_json(&path),
         "threads": threads,
         "story": json::list(&path.story, chapter),

@@ -105,6 +105,11 @@ fn text(
         screen.table(&table);
     }
     screen.gap();
+    super::say_what_is_borrowed(
+        screen,
+        calls.borrowed,
+        calls.rows.iter().map(|row| row.times.total()).sum(),
+    );
     screen.aside(&limits(&calls));
     Ok(())
 }
@@ -170,5 +175,7 @@ fn json(selection: &Selection<'_>, _options: &Options) -> Result<Value, ViewErro
             "callers": json::timed_places(&row.callers),
         })
     };
-    Ok(json!({ "unseen_ns": calls.unseen.0, "rows": json::list(&calls.rows, row) }))
+    Ok(
+        json!({ "unseen_ns": calls.unseen.0, "inferred_sleep_ns": calls.borrowed.0, "rows": json::list(&calls.rows, row) }),
+    )
 }
