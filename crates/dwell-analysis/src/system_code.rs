@@ -135,9 +135,65 @@ pub(crate) fn futex_offset_in(function: &str) -> u64 {
     if function.contains("RwLock") && function.ends_with("::write_contended") { 4 } else { 0 }
 }
 
-/// The system call that a kernel function is the entry of.
-pub(crate) fn syscall_entered_by(function: &str) -> Option<&str> {
-    ["__x64_sys_", "__arm64_sys_", "__do_sys_", "__se_sys_", "ksys_"]
-        .iter()
-        .find_map(|prefix| function.strip_prefix(prefix))
+const SYSCALL_DISPATCHERS: [&str; 4] =
+    ["do_syscall_64", "x64_sys_call", "invoke_syscall", "el0_svc_common"];
+const SYSCALL_PREFIXES: [&str; 6] =
+    ["__x64_sys_", "__arm64_sys_", "__do_sys_", "__se_sys_", "__sys_", "ksys_"];
+/// Functions that a call's entry jumps to, leaving no frame of its own.
+const SYSCALL_BODIES: [(&str, &str); 6] = [
+    ("vm_mmap_pgoff", "mmap"),
+    ("ksys_mmap_pgoff", "mmap"),
+    ("do_mprotect_pkey", "mprotect"),
+    ("do_readv", "readv"),
+    ("do_writev", "writev"),
+    ("do_futex", "futex"),
+];
+/// Parts of the names of what the dispatcher does around every call.
+const AROUND_SYSCALLS: [&str; 9] = [
+    "syscall",
+    "exit_to_user",
+    "trace",
+    "perf_",
+    "asm_",
+    "audit",
+    "secure_computing",
+    "schedule",
+    "signal",
+];
+
+/// The system call that these kernel functions, outermost first, are serving. An unfamiliar call goes by
+/// the name of its kernel function.
+pub(crate) fn syscall_served_by<'a>(functions: &[&'a str]) -> Option<&'a str> {
+    let dispatcher =
+        functions.iter().rposition(|function| SYSCALL_DISPATCHERS.contains(function))?;
+    let named = functions.get(dispatcher + 1).and_then(|&function| {
+        let known =
+            SYSCALL_BODIES.iter().find(|(body, _)| *body == function).map(|&(_, call)| call);
+        let known = known
+            .or_else(|| SYSCALL_PREFIXES.iter().find_map(|prefix| function.strip_prefix(prefix)));
+        known.or((!AROUND_SYSCALLS.iter().any(|part| function.contains(part))).then_some(function))
+    });
+    Some(named.unwrap_or("[entry and exit]"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::syscall_served_by;
+
+    #[test]
+    fn a_call_is_named_even_where_its_entry_left_no_frame() {
+        for (innermost, call) in [
+            ("__x64_sys_openat", "openat"),
+            ("ksys_write", "write"),
+            ("vm_mmap_pgoff", "mmap"),
+            ("some_new_body", "some_new_body"),
+            ("exit_to_user_mode_loop", "[entry and exit]"),
+        ] {
+            assert_eq!(
+                syscall_served_by(&["do_syscall_64", "x64_sys_call", innermost]),
+                Some(call)
+            );
+        }
+        assert_eq!(syscall_served_by(&["asm_exc_page_fault", "handle_mm_fault"]), None);
+    }
 }

@@ -15,4 +15,4 @@ pub use symbols::{Function, ModuleSymbols, SymbolStore};
 pub use unwind::memory::{Memory, StackCopy};
 pub use unwind::registers::Registers;
 pub use unwind::table::UnwindTable;
-pub use unwind::{AddressSpace, MAX_FRAMES, Unwound, unwind};
+pub use unwind::{AddressSpace, FoundFrame, unwind};

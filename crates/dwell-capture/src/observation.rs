@@ -138,14 +138,22 @@ pub(crate) struct UserStack {
     pub(crate) registers: Registers,
     /// The bytes from the stack pointer upwards.
     pub(crate) copy: Vec<u8>,
-    /// The same again, read just afterwards, where `copy` stops short of the stack's base.
-    pub(crate) later_copy: Vec<u8>,
+    /// Read just afterwards, where `copy` stops short of the stack's base.
+    pub(crate) later_copy: Vec<StackPart>,
     pub(crate) is_32_bit: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct StackPart {
+    pub(crate) start: u64,
+    pub(crate) bytes: Vec<u8>,
 }
 
 impl UserStack {
     fn size(&self) -> usize {
-        size_of::<Self>() + self.copy.len() + self.later_copy.len()
+        size_of::<Self>()
+            + self.copy.len()
+            + self.later_copy.iter().map(|part| part.bytes.len()).sum::<usize>()
     }
 }
 

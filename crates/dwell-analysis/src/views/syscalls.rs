@@ -184,18 +184,14 @@ pub fn syscalls(selection: &Selection<'_>) -> Result<Syscalls, NoSuchData> {
     })
 }
 
-/// The call that a sample is in, by the outermost kernel function that is a call's entry.
 fn call_in(profile: &Profile, stack: StackId) -> Option<&str> {
     let kernel = profile
         .symbols
         .functions_of(Charge::Stack(stack))
         .take_while(|function| function.is_kernel);
-    let is_syscall = kernel
-        .clone()
-        .any(|function| function.name.contains("syscall") || function.name.contains("SYSCALL"));
-    let entry =
-        kernel.filter_map(|function| system_code::syscall_entered_by(&function.name)).last();
-    entry.or(is_syscall.then_some("[entry and exit]"))
+    let mut names: Vec<&str> = kernel.map(|function| function.name.as_str()).collect();
+    names.reverse();
+    system_code::syscall_served_by(&names)
 }
 
 /// Divides each call's time on the CPU among the files that its samples saw.

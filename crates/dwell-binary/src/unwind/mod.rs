@@ -20,7 +20,7 @@ use rule::StepError;
 use search::Callee;
 use table::UnwindTable;
 
-pub const MAX_FRAMES: usize = 4096;
+const MAX_FRAMES: usize = 4096;
 /// How many of the copy's outermost return addresses newer memory must still hold.
 const OVERLAP_FRAMES: usize = 4;
 
@@ -29,11 +29,10 @@ pub trait AddressSpace {
     fn code_at(&self, address: RuntimeAddress) -> Option<(&UnwindTable, FileAddress)>;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Unwound {
-    pub ending: Ending,
-    /// The stack pointer of the outermost frame found.
-    pub stack_reached: u64,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FoundFrame {
+    pub address: RuntimeAddress,
+    pub stack_pointer: u64,
 }
 
 /// Fills `frames`, innermost first. A caller's address is its return address minus one, which lies in
@@ -45,8 +44,8 @@ pub fn unwind(
     registers: Registers,
     copy: StackCopy<'_>,
     newer: &impl Memory,
-    frames: &mut Vec<RuntimeAddress>,
-) -> Unwound {
+    frames: &mut Vec<FoundFrame>,
+) -> Ending {
     frames.clear();
     let mut walk =
         Walk { registers, follows_call: false, searched: false, overlap: Default::default() };
@@ -59,7 +58,7 @@ pub fn unwind(
     } else if ending == Ending::Entry && walk.searched {
         ending = Ending::EntryBySearch;
     }
-    Unwound { ending, stack_reached: walk.registers.get(STACK_POINTER).unwrap_or(0) }
+    ending
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,11 +88,13 @@ impl Walk {
         ))
     }
 
-    fn push_frame(&self, frames: &mut Vec<RuntimeAddress>) -> Result<(), Ending> {
+    fn push_frame(&self, frames: &mut Vec<FoundFrame>) -> Result<(), Ending> {
         if frames.len() == MAX_FRAMES {
             return Err(Ending::TooDeep);
         }
-        frames.push(self.address().ok_or(Ending::BadFrame)?);
+        let (address, stack_pointer) =
+            self.address().zip(self.registers.get(STACK_POINTER)).ok_or(Ending::BadFrame)?;
+        frames.push(FoundFrame { address, stack_pointer });
         Ok(())
     }
 
@@ -102,7 +103,7 @@ impl Walk {
         code: &impl AddressSpace,
         memory: &impl Memory,
         trust: Trust,
-        frames: &mut Vec<RuntimeAddress>,
+        frames: &mut Vec<FoundFrame>,
     ) -> Ending {
         loop {
             let (mut failure, guesses) = match self.step(code, memory, trust, frames) {
@@ -137,7 +138,7 @@ impl Walk {
         }
     }
 
-    fn take_guess(&mut self, guess: Guess, frames: &mut Vec<RuntimeAddress>) -> Result<(), Ending> {
+    fn take_guess(&mut self, guess: Guess, frames: &mut Vec<FoundFrame>) -> Result<(), Ending> {
         match guess {
             Guess::FramePointer(value) => self.registers.set(FRAME_POINTER, value),
             Guess::Caller(registers) => {
@@ -154,7 +155,7 @@ impl Walk {
         code: &impl AddressSpace,
         memory: &impl Memory,
         trust: Trust,
-        frames: &mut Vec<RuntimeAddress>,
+        frames: &mut Vec<FoundFrame>,
     ) -> Result<(), (Ending, Vec<Guess>)> {
         let stop = |ending| (ending, Vec::new());
         let (table, address) = self
@@ -199,7 +200,7 @@ impl Walk {
             if let (Some(frame), Some(start)) =
                 (frames.last_mut(), self.registers.get(PROGRAM_COUNTER))
             {
-                *frame = RuntimeAddress(start);
+                frame.address = RuntimeAddress(start);
             }
         } else {
             // `vfork` holds its return address in a register, so a frame can be empty.
@@ -226,7 +227,7 @@ impl Walk {
         &mut self,
         code: &impl AddressSpace,
         memory: &impl Memory,
-        frames: &mut Vec<RuntimeAddress>,
+        frames: &mut Vec<FoundFrame>,
     ) -> bool {
         let agrees =
             self.overlap.iter().flatten().all(|&(slot, value)| memory.word_at(slot) == Some(value));

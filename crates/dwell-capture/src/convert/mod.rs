@@ -19,7 +19,7 @@ use dwell_format::{
 use rustc_hash::FxHashSet;
 
 use crate::observation::{Fact, Object, Observation, SchedulerTotals, Sleep, Task, Timeout};
-use crate::watch::stack_bases::StackBases;
+use crate::watch::stack_layouts::StackLayouts;
 use modules::Modules;
 use stacks::{KernelFrames, Stacks};
 use syscalls::Syscalls;
@@ -46,13 +46,13 @@ pub(crate) struct Converter {
 }
 
 impl Converter {
-    pub(crate) fn new(mut builder: Builder, root: &Root, bases: Arc<StackBases>) -> Self {
+    pub(crate) fn new(mut builder: Builder, root: &Root, layouts: Arc<StackLayouts>) -> Self {
         Self {
             tasks: Tasks::new(&mut builder, root),
             builder,
             start: root.start,
             modules: Modules::default(),
-            stacks: Stacks::new(bases),
+            stacks: Stacks::new(layouts),
             syscalls: Syscalls::default(),
             resources: resources::Resources::default(),
             notices: FxHashSet::default(),

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use dwell_binary::StackCopy;
 use dwell_binary::arch::{PROGRAM_COUNTER, STACK_POINTER};
+use dwell_binary::{FoundFrame, StackCopy};
 use dwell_format::{Builder, Ending, FileAddress, FrameId, Nanos, RuntimeAddress, StackId, Tid};
 
 use super::live_memory::LiveMemory;
@@ -11,7 +11,7 @@ use super::modules::Modules;
 use super::tasks::LiveProcess;
 use crate::observation::{Task, UserStack};
 use crate::sys;
-use crate::watch::stack_bases::StackBases;
+use crate::watch::stack_layouts::StackLayouts;
 
 const MAX_AGE_FOR_LIVE_MEMORY: Nanos = Nanos::from_millis(100);
 const UNKNOWN: &str = "[unknown]";
@@ -26,19 +26,19 @@ pub(super) enum KernelFrames<'a> {
 }
 
 pub(super) struct Stacks {
-    bases: Arc<StackBases>,
-    addresses: Vec<RuntimeAddress>,
+    layouts: Arc<StackLayouts>,
+    found: Vec<FoundFrame>,
     /// Outermost first.
     frames: Vec<FrameId>,
 }
 
 impl Stacks {
-    pub(super) fn new(bases: Arc<StackBases>) -> Self {
-        Self { bases, addresses: Vec::new(), frames: Vec::new() }
+    pub(super) fn new(layouts: Arc<StackLayouts>) -> Self {
+        Self { layouts, found: Vec::new(), frames: Vec::new() }
     }
 
     pub(super) fn forget(&self, thread: Tid) {
-        self.bases.forget(thread);
+        self.layouts.forget(thread);
     }
 
     #[allow(clippy::too_many_arguments)]
@@ -66,7 +66,7 @@ impl Stacks {
             self.frames.push(builder.named_frame(None, EXEC));
         } else if position.is_some() {
             ending = self.unwind(process, task, taken_at, user);
-            for &address in self.addresses.iter().rev() {
+            for &FoundFrame { address, .. } in self.found.iter().rev() {
                 self.frames.push(match process.space.locate(address) {
                     Some((module, address)) => modules.frame(builder, module, address),
                     None => builder.named_frame(None, UNKNOWN),
@@ -100,30 +100,25 @@ impl Stacks {
         taken_at: Nanos,
         user: &UserStack,
     ) -> Ending {
+        let start = user.registers.get(STACK_POINTER).unwrap_or(0);
         if user.is_32_bit {
-            self.addresses.clear();
-            self.addresses.extend(user.registers.get(PROGRAM_COUNTER).map(RuntimeAddress));
+            let address = RuntimeAddress(user.registers.get(PROGRAM_COUNTER).unwrap_or(0));
+            self.found = vec![FoundFrame { address, stack_pointer: start }];
             return Ending::NoUnwindInfo;
         }
-        let start = user.registers.get(STACK_POINTER).unwrap_or(0);
         let is_recent = sys::now() - taken_at < MAX_AGE_FOR_LIVE_MEMORY;
-        let newer = LiveMemory::new(
-            StackCopy { start, bytes: &user.later_copy },
-            is_recent.then_some(task.tid),
-        );
+        let newer = LiveMemory::new(&user.later_copy, is_recent.then_some(task.tid));
         let copy = StackCopy { start, bytes: &user.copy };
-        let unwound =
-            dwell_binary::unwind(&process.space, user.registers, copy, &newer, &mut self.addresses);
-        if !unwound.ending.is_cut() {
-            self.bases.learn(task.tid, unwound.stack_reached);
-        } else if self
-            .bases
-            .depth(task.tid, start)
-            .is_some_and(|depth| unwound.stack_reached >= start.saturating_add(depth as u64))
+        let ending =
+            dwell_binary::unwind(&process.space, user.registers, copy, &newer, &mut self.found);
+        if !ending.is_cut() {
+            self.layouts.learn(task.tid, &self.found);
+        } else if ending == Ending::OutOfStackCopy
+            && self.layouts.depth(task.tid, start) == Some(user.copy.len())
         {
             // The stack goes on past what was taken for its base.
-            self.bases.forget(task.tid);
+            self.layouts.forget(task.tid);
         }
-        unwound.ending
+        ending
     }
 }

@@ -11,7 +11,7 @@ use super::record::{self, Record, Role};
 use super::streams::Stream;
 use crate::observation::{CounterValue, Fact, Observation, Task};
 use crate::sys;
-use crate::watch::stack_bases::StackBases;
+use crate::watch::stack_layouts::StackLayouts;
 
 /// Past this the rings are left to overflow, which the kernel counts.
 const MAX_PENDING_BYTES: usize = 64 << 20;
@@ -26,18 +26,18 @@ struct Source {
 
 pub(crate) struct Drain {
     sources: Vec<Source>,
-    bases: Arc<StackBases>,
+    layouts: Arc<StackLayouts>,
     pending: Vec<Observation>,
     pending_bytes: usize,
 }
 
 impl Drain {
-    pub(crate) fn new(streams: Vec<Stream>, bases: Arc<StackBases>) -> Self {
+    pub(crate) fn new(streams: Vec<Stream>, layouts: Arc<StackLayouts>) -> Self {
         let last_time = sys::now();
         let source = |stream| Source { stream, last_time, unplaced_losses: 0, reported_losses: 0 };
         Self {
             sources: streams.into_iter().map(source).collect(),
-            bases,
+            layouts,
             pending: Vec::new(),
             pending_bytes: 0,
         }
@@ -103,13 +103,13 @@ impl Drain {
     }
 
     fn pull(&mut self) {
-        let Self { sources, bases, pending, pending_bytes } = self;
+        let Self { sources, layouts, pending, pending_bytes } = self;
         for source in sources {
             let counter = source.counter();
             let Source { stream, last_time, unplaced_losses, reported_losses } = source;
             let untimed = |task, fact| Observation { time: sys::now(), task, fact };
             stream.ring.drain(|bytes| {
-                match record::parse(bytes, &stream.roles, stream.cpu, bases) {
+                match record::parse(bytes, &stream.roles, stream.cpu, layouts) {
                     Some(Record::Timed(observation)) => {
                         let since = std::mem::replace(last_time, observation.time);
                         if *unplaced_losses > 0 {

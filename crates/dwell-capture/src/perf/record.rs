@@ -12,7 +12,7 @@ use crate::arch;
 use crate::observation::{
     CounterValue, Fact, FileIdentity, Mapping, Observation, StackSample, Task,
 };
-use crate::watch::stack_bases::StackBases;
+use crate::watch::stack_layouts::StackLayouts;
 
 /// The bits of a tracepoint's `common_flags` for a hard and a soft interrupt.
 const IN_INTERRUPT: u8 = 0x08 | 0x10;
@@ -82,14 +82,14 @@ pub(crate) fn parse(
     record: &[u8],
     roles: &[(u64, Role)],
     cpu: u32,
-    bases: &StackBases,
+    layouts: &StackLayouts,
 ) -> Option<Record> {
     let mut fields = Fields(record);
     let kind = fields.u32()?;
     let misc = u32::from(u16::from_ne_bytes(fields.array()?));
     fields.bytes(2)?;
     match kind {
-        PERF_RECORD_SAMPLE => sample(fields, roles, bases).map(Record::Timed),
+        PERF_RECORD_SAMPLE => sample(fields, roles, layouts).map(Record::Timed),
         PERF_RECORD_LOST => fields.at(8)?.u64().map(Record::Lost),
         PERF_RECORD_THROTTLE => Some(Record::Throttled),
         PERF_RECORD_READ => {
@@ -148,7 +148,7 @@ fn mapping(misc: u32, mut fields: Fields<'_>) -> Option<Mapping> {
 fn sample(
     mut fields: Fields<'_>,
     roles: &[(u64, Role)],
-    bases: &StackBases,
+    layouts: &StackLayouts,
 ) -> Option<Observation> {
     let id = fields.u64()?;
     let (task, time) = (fields.task()?, Nanos(fields.u64()?));
@@ -156,7 +156,7 @@ fn sample(
         Role::Ticks => Fact::Ticked,
         Role::CpuStacks => {
             let kernel = call_chain(&mut fields)?;
-            Fact::Sampled(stack_sample(kernel, fields, task.tid, bases)?)
+            Fact::Sampled(stack_sample(kernel, fields, task.tid, layouts)?)
         }
         Role::Wakings(layout) => {
             let (woken, by_interrupt) = waking(&fields.raw()?, layout)?;
@@ -167,7 +167,7 @@ fn sample(
             // An interrupt's stack is that of a bystander.
             let (woken, _) =
                 waking(&fields.raw()?, layout).filter(|&(_, by_interrupt)| !by_interrupt)?;
-            Fact::WakerSampled { woken, sample: stack_sample(kernel, fields, task.tid, bases)? }
+            Fact::WakerSampled { woken, sample: stack_sample(kernel, fields, task.tid, layouts)? }
         }
         Role::SyscallEntries(layout) => {
             let raw = fields.raw()?;
@@ -198,7 +198,7 @@ fn stack_sample(
     kernel: Vec<u64>,
     mut fields: Fields<'_>,
     thread: Tid,
-    bases: &StackBases,
+    layouts: &StackLayouts,
 ) -> Option<Box<StackSample>> {
     let mut sample = Box::new(StackSample { kernel, ..StackSample::default() });
     let abi = fields.u64()?;
@@ -214,7 +214,7 @@ fn stack_sample(
         let bytes = fields.bytes(room)?;
         let filled = usize::try_from(fields.u64()?).ok()?;
         // The kernel copies on past the stack's base into whatever is mapped there.
-        let depth = bases.depth(thread, sample.user.registers.get(STACK_POINTER)?);
+        let depth = layouts.depth(thread, sample.user.registers.get(STACK_POINTER)?);
         sample.user.copy = bytes.get(..filled.min(depth.unwrap_or(filled)))?.to_vec();
     }
     Some(sample)
@@ -237,7 +237,7 @@ mod tests {
     }
 
     fn observe(record: &[u8], role: Role) -> Option<Observation> {
-        match parse(record, &[(1, role)], 3, &StackBases::default())? {
+        match parse(record, &[(1, role)], 3, &StackLayouts::default())? {
             Record::Timed(observation) => Some(observation),
             _ => None,
         }

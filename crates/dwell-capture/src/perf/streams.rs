@@ -24,7 +24,7 @@ const ALL_STACK_RINGS: usize = 128 << 20;
 const LARGEST_STACK_COPY: usize = 62 << 10;
 const SMALLEST_STACK_COPY: usize = 4 << 10;
 /// A sample takes the room of a full copy, so a smaller ring gets smaller copies.
-const SAMPLES_PER_RING: usize = 128;
+const SAMPLES_PER_RING: usize = 64;
 
 const OUTSIDE_INTERRUPTS: &CStr = c"!(common_flags & 24)";
 

@@ -10,7 +10,7 @@ use super::Listener;
 use crate::convert::{Converter, Root};
 use crate::sys;
 use crate::watch::Batch;
-use crate::watch::stack_bases::StackBases;
+use crate::watch::stack_layouts::StackLayouts;
 
 /// What a killed recorder loses at most, batching aside.
 const FLUSH_INTERVAL: Nanos = Nanos::from_millis(400);
@@ -38,7 +38,7 @@ impl<W: Write> Archive<W> {
         self,
         inbox: Receiver<Batch>,
         root: &OnceLock<Root>,
-        bases: Arc<StackBases>,
+        layouts: Arc<StackLayouts>,
         outcome: &OnceLock<Outcome>,
         listener: &impl Listener,
         is_interrupted: impl Fn() -> bool,
@@ -48,7 +48,7 @@ impl<W: Write> Archive<W> {
         let mut batches = inbox.into_iter().peekable();
         batches.peek().ok_or_else(|| io::Error::other("the recorder failed to start"))?;
         let root = root.wait();
-        let mut converter = Converter::new(builder, root, bases);
+        let mut converter = Converter::new(builder, root, layouts);
         let (mut flushed_until, mut named_until) = (root.start, root.start);
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         for Batch { observations, until } in batches {

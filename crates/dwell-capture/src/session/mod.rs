@@ -27,7 +27,7 @@ use crate::sys;
 use crate::sys::event::Event;
 use crate::sys::launch::{Child, Status};
 use crate::sys::signals::Signals;
-use crate::watch::stack_bases::StackBases;
+use crate::watch::stack_layouts::StackLayouts;
 use crate::watch::{Shared, Watcher, proc_files};
 use archive::Archive;
 
@@ -102,17 +102,18 @@ pub fn record<W: Write + Send>(
         Rlimit { current: hard_limit, maximum: hard_limit },
     );
 
+    sys::memory::keep_freed_buffers();
     let prepared = prepare::prepare(options, pid)?;
     let archive = Archive::create(out, prepared.builder).map_err(RecordError::Output)?;
     let rings: Vec<Arc<Event>> =
         prepared.streams.iter().filter_map(|stream| stream.owner()).collect();
-    let bases = Arc::new(StackBases::default());
+    let layouts = Arc::new(StackLayouts::default());
     let shared = Shared {
-        drain: Mutex::new(Drain::new(prepared.streams, Arc::clone(&bases))),
+        drain: Mutex::new(Drain::new(prepared.streams, Arc::clone(&layouts))),
         stop: AtomicBool::new(false),
     };
     let with_stacks = matches!(options.purpose, Purpose::Profile { .. });
-    let watcher = Watcher::new(&shared, Arc::clone(&bases), prepared.access, with_stacks)?;
+    let watcher = Watcher::new(&shared, Arc::clone(&layouts), prepared.access, with_stacks)?;
     let (root, outcome) = (OnceLock::new(), OnceLock::new());
 
     let (status, output) = std::thread::scope(|scope| {
@@ -121,7 +122,7 @@ pub fn record<W: Write + Send>(
         let (root, outcome) = (&root, &outcome);
         let archiver =
             ThreadBuilder::new().name("archiver".into()).spawn_scoped(scope, move || {
-                archive.run(inbox, root, bases, outcome, listener, is_interrupted)
+                archive.run(inbox, root, layouts, outcome, listener, is_interrupted)
             })?;
         let tick = if with_stacks { PROFILE_TICK } else { COUNT_TICK };
         let watcher = ThreadBuilder::new()

@@ -1,4 +1,4 @@
-//! Reads another process's memory without stopping it.
+//! Reads another process's memory without stopping it, into buffers that are cheap to get.
 
 use dwell_format::Tid;
 
@@ -25,4 +25,15 @@ pub(crate) fn read_vec(thread: Tid, address: u64, size: usize) -> Vec<u8> {
 
 pub(crate) fn read_array<const N: usize>(thread: Tid, address: u64) -> Option<[u8; N]> {
     read(thread, address, &mut [0; N]).try_into().ok()
+}
+
+/// Copies of stacks are made and freed by the megabyte, and glibc would give that memory back to the
+/// kernel after each batch, only to fault it in again.
+pub(crate) fn keep_freed_buffers() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: These calls only set two of the allocator's thresholds.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 32 << 20);
+    }
 }

@@ -14,7 +14,7 @@ pub(crate) mod proc_files;
 mod reason;
 mod sleeper;
 mod sockets;
-pub(crate) mod stack_bases;
+pub(crate) mod stack_layouts;
 mod threads;
 
 use std::io;
@@ -33,11 +33,11 @@ use owners::Owners;
 use peers::Peers;
 use proc_files::ProcFiles;
 use sleeper::Look;
-use stack_bases::StackBases;
+use stack_layouts::StackLayouts;
 use threads::Threads;
 
 const QUIET_TICK: Nanos = Nanos::from_millis(4);
-const QUIET_AFTER: Nanos = Nanos::from_millis(50);
+const QUIET_AFTER: Nanos = Nanos::from_millis(30);
 const BATCH_INTERVAL: Nanos = Nanos::from_millis(20);
 const BATCH_BYTES: usize = 4 << 20;
 const SCHEDULER_READS_PER_TICK: usize = 2;
@@ -64,7 +64,7 @@ impl Shared {
 
 pub(crate) struct Watcher<'a> {
     shared: &'a Shared,
-    bases: Arc<StackBases>,
+    layouts: Arc<StackLayouts>,
     access: Access,
     /// Without it, only the totals for `dwell stat` are read.
     peers: Option<Peers>,
@@ -81,13 +81,13 @@ pub(crate) struct Watcher<'a> {
 impl<'a> Watcher<'a> {
     pub(crate) fn new(
         shared: &'a Shared,
-        bases: Arc<StackBases>,
+        layouts: Arc<StackLayouts>,
         access: Access,
         with_stacks: bool,
     ) -> io::Result<Self> {
         Ok(Self {
             shared,
-            bases,
+            layouts,
             access,
             peers: with_stacks.then(Peers::start).transpose()?,
             threads: Threads::default(),
@@ -142,17 +142,17 @@ impl<'a> Watcher<'a> {
                     self.exits.watch(task);
                 }
                 Fact::Sampled(sample) => {
-                    copy_rest_of_stack(sample, task, &self.bases);
+                    copy_rest_of_stack(sample, task, &self.layouts);
                     name_descriptor(sample, task);
                 }
-                Fact::WakerSampled { sample, .. } => copy_rest_of_stack(sample, task, &self.bases),
+                Fact::WakerSampled { sample, .. } => {
+                    copy_rest_of_stack(sample, task, &self.layouts)
+                }
                 _ => {}
             }
             let needs_look = match &observation.fact {
                 Fact::SwitchedOut { preempted, .. } => !preempted,
-                Fact::Sampled(sample) => {
-                    !sample.user.later_copy.is_empty() || sample.descriptor.is_some()
-                }
+                Fact::Sampled(sample) => sample.descriptor.is_some(),
                 _ => false,
             };
             if needs_look {
@@ -168,8 +168,13 @@ impl<'a> Watcher<'a> {
         let mut report = |task, fact| found.push(Observation { time: sys::now(), task, fact });
         if let Some(peers) = &mut self.peers {
             for task in self.threads.sleepers_to_look_at(now) {
-                match sleeper::look(task, self.access, &mut self.files, &self.bases, &self.threads)
-                {
+                match sleeper::look(
+                    task,
+                    self.access,
+                    &mut self.files,
+                    &self.layouts,
+                    &self.threads,
+                ) {
                     Look::Awake => continue,
                     Look::Gone => {}
                     Look::Refused => report(task, Fact::Unreadable),
@@ -207,12 +212,11 @@ impl<'a> Watcher<'a> {
 }
 
 /// The kernel's copy ends at its size limit, or at the first page that the program has not touched.
-fn copy_rest_of_stack(sample: &mut StackSample, task: Task, bases: &StackBases) {
+fn copy_rest_of_stack(sample: &mut StackSample, task: Task, layouts: &StackLayouts) {
     if let Some(top) = sample.user.registers.get(STACK_POINTER)
-        && let Some(depth) =
-            bases.depth(task.tid, top).filter(|&depth| depth > sample.user.copy.len())
+        && layouts.depth(task.tid, top) > Some(sample.user.copy.len())
     {
-        sample.user.later_copy = sys::memory::read_vec(task.tid, top, depth);
+        sample.user.later_copy = layouts.copy(task.tid, top);
     }
 }
 

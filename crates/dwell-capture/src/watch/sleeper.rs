@@ -7,7 +7,7 @@ use dwell_format::Access;
 use syscalls::Sysno;
 
 use super::proc_files::{Entry, ProcFiles};
-use super::stack_bases::StackBases;
+use super::stack_layouts::StackLayouts;
 use super::threads::Threads;
 use super::{kernel_wait, reason};
 use crate::observation::{Object, Sleep, Task};
@@ -28,7 +28,7 @@ pub(super) fn look(
     task: Task,
     access: Access,
     files: &mut ProcFiles,
-    bases: &StackBases,
+    layouts: &StackLayouts,
     threads: &Threads,
 ) -> Look {
     let mut sleep = Box::new(Sleep { began: sys::now(), ..Sleep::default() });
@@ -72,8 +72,13 @@ pub(super) fn look(
     }
     // Reading memory takes the address-space lock too, and would queue until this wait was over.
     if sleep.reason.object != Some(Object::AddressSpaceLock) {
-        let size = bases.depth(task.tid, state.stack_pointer).unwrap_or(FIRST_COPY_SIZE);
-        sleep.user.copy = sys::memory::read_vec(task.tid, state.stack_pointer, size);
+        let mut parts = layouts.copy(task.tid, state.stack_pointer);
+        sleep.user.copy = match &mut parts[..] {
+            [] => sys::memory::read_vec(task.tid, state.stack_pointer, FIRST_COPY_SIZE),
+            [whole] => std::mem::take(&mut whole.bytes),
+            [first, ..] => first.bytes.clone(),
+        };
+        sleep.user.later_copy = parts;
     }
     Look::Asleep(sleep)
 }
