@@ -10,8 +10,8 @@ static _Atomic int threads_started;
 static _Atomic long long waited;
 
 FUNCTION void guilty(void) {
-    if (holder_sleeps) nap(3 * MS);
-    else SPIN(3 * MS);
+    if (holder_sleeps) nap(6 * MS);
+    else SPIN(6 * MS);
 }
 
 FUNCTION void innocent(void) { SPIN(MS); }
@@ -26,7 +26,7 @@ FUNCTION void take(int for_writing) {
 
 FUNCTION void *worker(void *unused) {
     int is_slow = threads_started++ < 2;
-    for (int i = 0; i < 100; i++) {
+    for (int i = 0; i < 50; i++) {
         take(is_slow);
         if (is_slow) guilty();
         uses_rwlock ? pthread_rwlock_unlock(&table_rwlock) : pthread_mutex_unlock(&table_lock);

@@ -9,7 +9,7 @@ namespace shop {
 std::mutex ledger_lock;
 
 template <typename Amount> struct Ledger {
-    FUNCTION void guilty(Amount) { SPIN(3 * MS); }
+    FUNCTION void guilty(Amount) { SPIN(8 * MS); }
     FUNCTION void innocent() { SPIN(MS); }
 };
 } // namespace shop
@@ -19,7 +19,7 @@ int main() {
     for (int i = 0; i < 3; i++) {
         threads.emplace_back([] {
             shop::Ledger<long> ledger;
-            for (int round = 0; round < 50; round++) {
+            for (int round = 0; round < 25; round++) {
                 {
                     std::lock_guard<std::mutex> held(shop::ledger_lock);
                     ledger.guilty(round);

@@ -16,7 +16,7 @@ fn spin(millis: u64) {
 
 #[inline(never)]
 fn guilty(value: &mut u64) {
-    spin(3);
+    spin(8);
     *value += 1;
 }
 
@@ -28,7 +28,7 @@ fn innocent() {
 fn main() {
     let uses_rwlock = std::env::args().any(|argument| argument == "rwlock");
     let work = || {
-        for _ in 0..50 {
+        for _ in 0..25 {
             match uses_rwlock {
                 true => INDEX.write().into_iter().for_each(|mut value| guilty(&mut value)),
                 false => TABLE.lock().into_iter().for_each(|mut value| guilty(&mut value)),

@@ -3,6 +3,7 @@
 mod bench;
 mod install_check;
 mod packages;
+mod test_run;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -17,10 +18,7 @@ const USAGE: &str = "usage:
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
-        Some(("test", rest)) => {
-            packages::install(&packages::FOR_TESTS)?;
-            run(cargo().args(["test", "--workspace", "--locked"]).args(rest))
-        }
+        Some(("test", rest)) => test_run::run(rest),
         Some(("check-install", [])) => install_check::run(),
         Some(("bench", rest)) => bench::run(rest),
         _ => bail!(USAGE),

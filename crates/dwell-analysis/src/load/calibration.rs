@@ -35,6 +35,9 @@ pub(super) struct Correction {
     /// For each arrival on a CPU.
     pub(super) switch_cost: Nanos,
     pub(super) stolen_share: Share,
+    /// Whether the thread ended too soon to be read, and has the other threads' switch cost.
+    is_assumed: bool,
+    is_counted: bool,
     teardown_cpu: Nanos,
     torn_down_until: Nanos,
 }
@@ -64,6 +67,8 @@ impl Calibration {
             correction.switch_cost = account
                 .scheduler_running
                 .map_or(usual_switch_cost, |_| mean_switch_cost([account].into_iter()));
+            (correction.is_assumed, correction.is_counted) =
+                (account.scheduler_running.is_none(), is_counted[process]);
             if let Some(by_scheduler) = account.scheduler_running {
                 let part = account.checked_running - by_scheduler - account.scheduler_lag;
                 correction.stolen_share =
@@ -108,6 +113,18 @@ impl Calibration {
                 (left - share, weight_left - weight, counted_cpu + share);
         }
         Self { by_thread, comparable_cpu: kernel_total.map(|_| counted_cpu) }
+    }
+
+    /// An assumed cost that did not fit was taken from what remained for teardown, and goes back there. A
+    /// measured one is missing from the ledger, and the check must show that.
+    pub(super) fn take_back_switch_cost(&mut self, thread: usize, unplaced: Nanos) {
+        let correction = &mut self.by_thread[thread];
+        if correction.is_assumed {
+            correction.teardown_cpu += unplaced.min(MAX_SWITCH_COST);
+        }
+        let missing = if correction.is_assumed { unplaced - MAX_SWITCH_COST } else { unplaced };
+        self.comparable_cpu =
+            self.comparable_cpu.map(|cpu| if correction.is_counted { cpu - missing } else { cpu });
     }
 
     pub(super) fn of(&self, thread: usize) -> Correction {

@@ -27,11 +27,34 @@ pub(super) struct Sampling<'a> {
 }
 
 impl Sampling<'_> {
+    /// The running time that may have counted towards a tick that never came.
+    ///
+    /// Besides each CPU's last part of a period, that is the part before each of the thread's `births`: at a
+    /// switch to its child the kernel may swap their clocks, and the child then exits with the progress.
+    pub(super) fn cut_off(
+        &self,
+        timeline: &Timeline,
+        running_by_cpu: &[(u32, Nanos)],
+        births: &[Nanos],
+    ) -> Nanos {
+        let period = self.setup.period;
+        let last_parts =
+            running_by_cpu.iter().map(|(_, time)| Nanos(time.0.checked_rem(period.0).unwrap_or(0)));
+        let before_births = births.iter().scan(Nanos::ZERO, |previous, &birth| {
+            Some(
+                timeline
+                    .running_in(Span::new(std::mem::replace(previous, birth), birth))
+                    .min(period),
+            )
+        });
+        last_parts.chain(before_births).sum()
+    }
+
     pub(super) fn claims(
         &self,
         timeline: &Timeline,
         ticks: u64,
-        running_by_cpu: &[(u32, Nanos)],
+        cut_off: Nanos,
         stolen_share: Share,
     ) -> Vec<Claim> {
         let samples =
@@ -64,10 +87,6 @@ impl Sampling<'_> {
         let unclaimed = running - samples.iter().map(width_of).sum();
         let hides_kernel =
             self.setup.access != Some(Access::Full) && self.setup.sampler != Sampler::None;
-        let cut_off: Nanos = running_by_cpu
-            .iter()
-            .map(|(_, time)| Nanos(time.0.checked_rem(self.setup.period.0).unwrap_or(0)))
-            .sum();
         let mut in_kernel =
             if hides_kernel { running - ticked - stolen - cut_off } else { Nanos::ZERO };
         // The last of the unclaimed time is what the clock did not reach. The rest is of both other kinds.

@@ -10,7 +10,8 @@ use crate::timeline::{Pause, PauseKind};
 /// What one pause may take over of the switch cost that shorter ones had no room for.
 const MAX_CARRIED_COSTS: u64 = 8;
 
-pub(super) fn place_wakeups(pauses: &mut [Pause], delays: &[Delay], switch_cost: Nanos) {
+/// Returns the switch cost that no pause had room for.
+pub(super) fn place_wakeups(pauses: &mut [Pause], delays: &[Delay], switch_cost: Nanos) -> Nanos {
     let mut owed = Nanos::ZERO;
     for pause in
         pauses.iter_mut().filter(|pause| pause.is_finished && pause.kind != PauseKind::Unknown)
@@ -48,4 +49,5 @@ pub(super) fn place_wakeups(pauses: &mut [Pause], delays: &[Delay], switch_cost:
             left -= share;
         }
     }
+    owed
 }

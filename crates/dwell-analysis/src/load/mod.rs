@@ -95,7 +95,11 @@ impl Loader {
         let end = definitions.outcome.first().map_or(end, |outcome| outcome.end);
         let loaded_until = end.min(range.end.max(self.latest));
         let symbols = Symbols::new(&definitions, inlined);
-        let calibration = Calibration::new(&definitions);
+        let mut calibration = Calibration::new(&definitions);
+        let mut births: Vec<Vec<Nanos>> = vec![Vec::new(); definitions.threads.len()];
+        for thread in &definitions.threads {
+            thread.creator.inspect(|creator| births[creator.index()].push(thread.start));
+        }
         let [lost_switches, lost_samples] = [LossKind::Scheduling, LossKind::Samples]
             .map(|kind| losses::windows(&definitions, kind));
         let is_switch = symbols
@@ -125,11 +129,13 @@ impl Loader {
             timeline.samples.sort_by_key(|sample| sample.time);
             timeline.waker_stacks.sort_unstable();
             losses::mark_unknown(&mut timeline, &lost_switches);
-            latency::place_wakeups(&mut timeline.pauses, &delays, correction.switch_cost);
+            let unplaced =
+                latency::place_wakeups(&mut timeline.pauses, &delays, correction.switch_cost);
+            calibration.take_back_switch_cost(index, unplaced);
             stand_ins::assign(&mut timeline.pauses);
-            timeline.claims =
-                sampling.claims(&timeline, ticks, &running_by_cpu, correction.stolen_share);
-            correction.append_teardown(&mut timeline, end);
+            let cut_off = sampling.cut_off(&timeline, &running_by_cpu, &births[index]);
+            timeline.claims = sampling.claims(&timeline, ticks, cut_off, correction.stolen_share);
+            calibration.of(index).append_teardown(&mut timeline, end);
             timeline
         });
         let threads: Vec<Timeline> = threads.collect();

@@ -33,6 +33,18 @@ fn a_thread_shorter_than_a_period_is_never_kernel_time() {
 }
 
 #[test]
+fn a_thread_whose_children_take_its_clock_is_unsampled_and_not_in_the_kernel() {
+    let mut script = Script::new(Access::User);
+    let main = script.process("app", None, 0.0);
+    for step in 1..=10 {
+        let child = script.thread(main, 0.4 * f64::from(step));
+        script.exit(child, 0.4 * f64::from(step));
+    }
+    script.exit(main, 4.0);
+    check(&script.load(4.0), Metric::Cpu, &[("[unsampled]", 4.0)]);
+}
+
+#[test]
 fn samples_of_the_switch_give_way_before_the_programs_own() {
     let mut script = Script::new(Access::Full);
     let main = script.process("app", None, 0.0);

@@ -152,7 +152,9 @@ impl<'a> Watcher<'a> {
             }
             let needs_look = match &observation.fact {
                 Fact::SwitchedOut { preempted, .. } => !preempted,
-                Fact::Sampled(sample) => sample.descriptor.is_some(),
+                Fact::Sampled(sample) => {
+                    !sample.user.later_copy.is_empty() || sample.descriptor.is_some()
+                }
                 _ => false,
             };
             if needs_look {
