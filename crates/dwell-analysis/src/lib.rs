@@ -6,10 +6,13 @@
 //! This crate is internal to dwell: its API may change in any release.
 
 mod graph;
+mod heap;
 mod load;
 mod metric;
+mod phases;
 mod profile;
 mod selection;
+mod spans;
 mod symbols;
 mod system_code;
 mod table;
@@ -19,8 +22,9 @@ mod timeline;
 pub mod views;
 
 pub use graph::path::PathCause;
+pub use heap::HeapLoader;
 pub use load::Loader;
-pub use metric::{Metric, NoSuchData};
+pub use metric::{Metric, Needs, NoSuchData};
 pub use profile::{Profile, ThreadLabel};
 pub use selection::{Filter, FilterError, Selection};
 pub use symbols::{Function, Location, Symbols};

@@ -1,9 +1,10 @@
 //! What can be charged to stacks.
 
-use crate::graph::charger::Charger;
+use crate::graph::charger::{Charger, Stretch};
 use crate::graph::holders::Holders;
 use crate::graph::idle::Idleness;
 use crate::graph::path;
+use crate::heap::{Figures, HeapSums, coverage};
 use crate::selection::Selection;
 use crate::table::{StackTable, Unit, Weight};
 use crate::timeline::{Activity, Charge};
@@ -15,16 +16,47 @@ pub enum Metric {
     Wall,
     Path,
     Held,
+    Allocs,
+    AllocBytes,
+    PeakBytes,
+    LeakedBytes,
+}
+
+/// How much of a recording must be read to answer for a range of it. Each takes in those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Needs {
+    Range,
+    /// Who ends a wait is known only afterwards.
+    Rest,
+    /// Phases and memory levels carry on from before.
+    Whole,
+    HeapCalls,
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "this recording was imported from stacks without times or threads, so it has only the cpu view and metric"
-)]
-pub struct NoSuchData;
+pub enum NoSuchData {
+    #[error(
+        "this recording was imported from stacks without times or threads, so it has only the cpu view and metric"
+    )]
+    Imported,
+    #[error("this recording has no heap calls; `dwell record --heap -- COMMAND` records them")]
+    NoHeap,
+    #[error("the heap of the selected programs could not be seen; `dwell report heap` says why")]
+    UnseenHeap,
+}
 
 impl Metric {
-    pub const ALL: [Self; 5] = [Self::Cpu, Self::Blocked, Self::Wall, Self::Path, Self::Held];
+    pub const ALL: [Self; 9] = [
+        Self::Cpu,
+        Self::Blocked,
+        Self::Wall,
+        Self::Path,
+        Self::Held,
+        Self::Allocs,
+        Self::AllocBytes,
+        Self::PeakBytes,
+        Self::LeakedBytes,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -33,12 +65,21 @@ impl Metric {
             Self::Wall => "wall",
             Self::Path => "path",
             Self::Held => "held",
+            Self::Allocs => "allocs",
+            Self::AllocBytes => "alloc-bytes",
+            Self::PeakBytes => "peak-bytes",
+            Self::LeakedBytes => "leaked-bytes",
         }
     }
 
-    /// Whether a range's weights depend on what happened after it.
-    pub fn looks_ahead(self) -> bool {
-        !matches!(self, Self::Cpu | Self::Wall)
+    pub fn needs(self) -> Needs {
+        match self {
+            Self::Cpu | Self::Wall => Needs::Range,
+            Self::Blocked | Self::Path | Self::Held => Needs::Rest,
+            Self::Allocs | Self::AllocBytes | Self::PeakBytes | Self::LeakedBytes => {
+                Needs::HeapCalls
+            }
+        }
     }
 
     pub fn table<'a>(self, selection: &Selection<'a>) -> Result<StackTable<'a>, NoSuchData> {
@@ -50,6 +91,27 @@ impl Metric {
         let mut table = StackTable::new(profile, Unit::Nanoseconds);
         let mut charger = Charger::new(profile);
         match self {
+            Self::Allocs => {
+                return of_heap(selection, Unit::Count { decimals: 0 }, |figures| {
+                    figures.allocated.count()
+                });
+            }
+            Self::AllocBytes => {
+                return of_heap(selection, Unit::Bytes, |figures| figures.allocated.bytes());
+            }
+            Self::PeakBytes => {
+                return of_heap(selection, Unit::Bytes, |figures| figures.at_peak.bytes());
+            }
+            Self::LeakedBytes => {
+                return of_heap(selection, Unit::Bytes, |figures| figures.leaked.bytes());
+            }
+            // A phase can be far shorter than the time between samples.
+            Self::Cpu | Self::Wall if selection.occurrences() > 0 => {
+                selection
+                    .windows
+                    .iter()
+                    .for_each(|window| charger.add((), &Stretch::of(window.thread, window.span)));
+            }
             Self::Cpu | Self::Wall => selection.slices(|window, slice| {
                 if self == Self::Wall || slice.activity.is_on_cpu() {
                     table.add(window.names, slice.charge, slice.span.length());
@@ -69,7 +131,11 @@ impl Metric {
             Self::Held => Holders::new(profile)
                 .during_waits(selection, |_, stretch| charger.add((), &stretch)),
         }
-        charger.finish(|(), part| table.add(part.names, part.charge, part.time));
+        charger.finish(|(), part| {
+            if self != Self::Cpu || part.activity.is_on_cpu() {
+                table.add(part.names, part.charge, part.time);
+            }
+        });
         table.retain(|charge| selection.is_in_focus(charge));
         Ok(table)
     }
@@ -77,8 +143,35 @@ impl Metric {
 
 impl Selection<'_> {
     pub(crate) fn require_timelines(&self) -> Result<(), NoSuchData> {
-        self.profile.has_timelines().then_some(()).ok_or(NoSuchData)
+        self.profile.has_timelines().then_some(()).ok_or(NoSuchData::Imported)
     }
+
+    pub(crate) fn heap(&self) -> Result<&HeapSums, NoSuchData> {
+        self.require_timelines()?;
+        self.heap
+            .as_ref()
+            .filter(|_| self.profile.setup.heap_interval.is_some())
+            .ok_or(NoSuchData::NoHeap)
+    }
+}
+
+fn of_heap<'a>(
+    selection: &Selection<'a>,
+    unit: Unit,
+    weight: fn(&Figures) -> u64,
+) -> Result<StackTable<'a>, NoSuchData> {
+    let (sums, mut table) = (selection.heap()?, StackTable::new(selection.profile, unit));
+    if coverage::seen(selection).next().is_none() {
+        return Err(NoSuchData::UnseenHeap);
+    }
+    for site in sums.sites.iter().filter(|site| weight(&site.figures) > 0) {
+        table.add(
+            site.names,
+            Charge::Stack(site.stack),
+            Weight { total: weight(&site.figures), idle: 0 },
+        );
+    }
+    Ok(table)
 }
 
 fn imported<'a>(selection: &Selection<'a>) -> StackTable<'a> {

@@ -1,9 +1,15 @@
 //! A loaded recording.
 
-use dwell_format::{Definitions, Nanos, Outcome, Pid, Setup, StackId, StringId, ThreadId, Tid};
+use std::sync::OnceLock;
+
+use dwell_format::{
+    Definitions, HeapLevel, MemoryLevel, Nanos, Outcome, Pid, ProcessId, Setup, StackId, StringId,
+    ThreadId, Tid,
+};
 
 use crate::graph::family::Family;
 use crate::graph::objects::{Objects, SeenWait};
+use crate::phases::Phases;
 use crate::symbols::Symbols;
 use crate::timeline::{Charge, Pause, Placeholder, Slice, Timeline};
 
@@ -22,6 +28,9 @@ pub struct Profile {
     pub(crate) weighted_samples: Vec<(StackId, u64, u64)>,
     /// The ledger's CPU time for those threads that the kernel's own total covers.
     pub(crate) comparable_cpu: Option<Nanos>,
+    pub(crate) memory_levels: Vec<MemoryLevel>,
+    pub(crate) heap_levels: Vec<HeapLevel>,
+    pub(crate) phases: OnceLock<Phases>,
 }
 
 /// How a thread is shown.
@@ -43,6 +52,10 @@ impl Profile {
         self.definitions.outcome.first()
     }
 
+    pub fn definitions(&self) -> &Definitions {
+        &self.definitions
+    }
+
     pub fn symbols(&self) -> &Symbols {
         &self.symbols
     }
@@ -58,6 +71,16 @@ impl Profile {
 
     pub(crate) fn thread(&self, id: ThreadId) -> &Timeline {
         &self.threads[id.index()]
+    }
+
+    /// Only right if the recording was loaded from its start.
+    pub(crate) fn phases(&self) -> &Phases {
+        self.phases.get_or_init(|| Phases::new(self))
+    }
+
+    /// With its teardown. Absent for a process that outlived the recording.
+    pub(crate) fn process_end(&self, process: ProcessId) -> Option<Nanos> {
+        self.family.of(process).last.map(|last| self.thread(last).life.end)
     }
 
     pub(crate) fn wait_of(&self, pause: &Pause) -> Option<&SeenWait> {

@@ -1,9 +1,13 @@
 //! The filters, which mean the same in every view.
 
-use dwell_format::{Nanos, Span, StringId, ThreadId};
+use dwell_format::{Nanos, ProcessId, Span, StringId, ThreadId};
 use regex::Regex;
+use rustc_hash::FxHashSet;
 
+use crate::heap::HeapSums;
+use crate::phases::Occurrence;
 use crate::profile::Profile;
+use crate::spans;
 use crate::timeline::{Charge, Slice};
 
 const SUGGESTED_NAMES: usize = 8;
@@ -13,6 +17,8 @@ pub struct Filter {
     /// Names or ids. A thread must match one of each list that is not empty.
     pub processes: Vec<String>,
     pub threads: Vec<String>,
+    /// Names, or the ends of paths such as `link/read`.
+    pub phases: Vec<String>,
     pub from: Option<Nanos>,
     pub to: Option<Nanos>,
     /// Keeps the stacks in which some function matches.
@@ -27,6 +33,7 @@ impl Filter {
     pub fn is_empty(&self) -> bool {
         self.processes.is_empty()
             && self.threads.is_empty()
+            && self.phases.is_empty()
             && self.range() == Span::ALL
             && self.focus.is_none()
     }
@@ -38,6 +45,14 @@ pub enum FilterError {
     NoTimelines,
     #[error("no {kind} has the name or id {wanted:?}; the names are {known}")]
     NoMatch { kind: &'static str, wanted: String, known: String },
+    #[error(
+        "the program marked no phases; `dwell mark`, dwell.h and the dwell-marks crate do that"
+    )]
+    NoPhases,
+    #[error("no phase is called {0:?}; the names are {1}")]
+    NoSuchPhase(String, String),
+    #[error("the phase does not occur within the other filters")]
+    PhaseOutside,
     #[error("the range lies outside the recording, which lasts {:.3} s", .0.0 as f64 / 1e9)]
     EmptyRange(Nanos),
     #[error("no function matches --focus {0:?}")]
@@ -64,6 +79,14 @@ pub struct Selection<'a> {
     pub(crate) picks_threads: bool,
     pub(crate) names_threads: bool,
     pub(crate) is_whole: bool,
+    /// Whether it leaves out only stacks, if anything.
+    has_all_time: bool,
+    /// The selected moments, of any thread.
+    pub(crate) times: Vec<Span>,
+    /// Under a phase filter, the stretches whose critical paths count.
+    pub(crate) occurrences: Vec<Occurrence>,
+    /// Filled in by `HeapLoader`.
+    pub(crate) heap: Option<HeapSums>,
     /// Which functions, and which stacks, are in focus.
     focus: Option<(Vec<bool>, Vec<bool>)>,
 }
@@ -72,7 +95,9 @@ impl<'a> Selection<'a> {
     pub fn new(profile: &'a Profile, filter: &Filter) -> Result<Self, FilterError> {
         let picks_threads = !(filter.processes.is_empty() && filter.threads.is_empty());
         let range = filter.range().within(Span::new(Nanos::ZERO, profile.end));
-        if filter.range() != Span::ALL || picks_threads {
+        let has_all_time =
+            filter.range() == Span::ALL && !picks_threads && filter.phases.is_empty();
+        if !has_all_time {
             if !profile.has_timelines() {
                 return Err(FilterError::NoTimelines);
             } else if range.is_empty() {
@@ -104,6 +129,17 @@ impl<'a> Selection<'a> {
         keep_matching(&mut windows, &filter.processes, "process", process)?;
         keep_matching(&mut windows, &filter.threads, "thread", thread)?;
         windows.retain(|window| !window.span.is_empty());
+        let picked = windows.iter().map(|window| window.span).filter(|_| picks_threads);
+        let mut times = vec![
+            picked
+                .reduce(|a, b| Span::new(a.start.min(b.start), a.end.max(b.end)))
+                .unwrap_or(range),
+        ];
+        let mut occurrences = Vec::new();
+        if !filter.phases.is_empty() {
+            occurrences = keep_phases(profile, &mut windows, &filter.phases, times[0])?;
+            times = spans::union(occurrences.iter().map(|occurrence| occurrence.span));
+        }
 
         let focus = filter.focus.as_ref().map(|pattern| {
             let functions: Vec<bool> = profile
@@ -126,6 +162,10 @@ impl<'a> Selection<'a> {
             picks_threads,
             names_threads: !filter.threads.is_empty(),
             is_whole: filter.is_empty(),
+            has_all_time,
+            times,
+            occurrences,
+            heap: None,
             focus: focus.transpose()?,
         })
     }
@@ -136,8 +176,53 @@ impl<'a> Selection<'a> {
 
     /// From the first selected moment to the last.
     pub fn extent(&self) -> Span {
-        let spans = self.windows.iter().map(|window| window.span).filter(|_| self.picks_threads);
-        spans.reduce(|a, b| Span::new(a.start.min(b.start), a.end.max(b.end))).unwrap_or(self.range)
+        let ends = self.times.first().zip(self.times.last());
+        ends.map_or(self.range, |(first, last)| Span::new(first.start, last.end))
+    }
+
+    /// The length of the extent, without the gaps between a phase's occurrences.
+    pub fn elapsed(&self) -> Nanos {
+        spans::length(&self.times)
+    }
+
+    /// How often the selected phases occur. Zero without a phase filter.
+    pub fn occurrences(&self) -> usize {
+        self.occurrences.len()
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.is_whole
+    }
+
+    pub(crate) fn covers(&self, time: Nanos) -> bool {
+        self.has_all_time || spans::contains(&self.times, time)
+    }
+
+    /// The thread's names, if it is selected at that moment.
+    pub(crate) fn names_at(&self, thread: ThreadId, time: Nanos) -> Option<Names> {
+        if self.has_all_time {
+            return self
+                .profile
+                .thread(thread)
+                .epoch_at(time)
+                .map(|epoch| (epoch.process_name, epoch.thread_name));
+        }
+        let next = self
+            .windows
+            .partition_point(|window| (window.thread, window.span.end) <= (thread, time));
+        let window = self
+            .windows
+            .get(next)
+            .filter(|window| window.thread == thread && window.span.contains(time))?;
+        Some(window.names)
+    }
+
+    /// The selected processes, with each name under which they are.
+    pub(crate) fn programs(&self) -> FxHashSet<(ProcessId, Option<StringId>)> {
+        self.windows
+            .iter()
+            .map(|window| (self.profile.thread(window.thread).process, window.names.0))
+            .collect()
     }
 
     pub(crate) fn is_in_focus(&self, charge: Charge) -> bool {
@@ -174,14 +259,81 @@ fn keep_matching<'a>(
     if let Some(missing) =
         wanted.iter().find(|wanted| !windows.iter().any(|window| matches(window, wanted)))
     {
-        let names: std::collections::BTreeSet<&str> =
-            windows.iter().map(|window| identify(window).0).collect();
-        let more = (names.len() > SUGGESTED_NAMES).then_some("and more in `dwell report threads`");
-        let known =
-            names.into_iter().take(SUGGESTED_NAMES).chain(more).collect::<Vec<_>>().join(", ");
+        let known = suggest(windows.iter().map(|window| identify(window).0), "threads");
         return Err(FilterError::NoMatch { kind, wanted: missing.clone(), known });
     }
     windows
         .retain(|window| wanted.is_empty() || wanted.iter().any(|wanted| matches(window, wanted)));
     Ok(())
+}
+
+fn suggest<'a>(names: impl Iterator<Item = &'a str>, view: &str) -> String {
+    let names: std::collections::BTreeSet<&str> = names.collect();
+    let more =
+        (names.len() > SUGGESTED_NAMES).then(|| format!("and more in `dwell report {view}`"));
+    names.into_iter().take(SUGGESTED_NAMES).chain(more.as_deref()).collect::<Vec<_>>().join(", ")
+}
+
+/// Narrows the windows to the phases and those inside them. Returns the outermost occurrences within `extent`.
+fn keep_phases(
+    profile: &Profile,
+    windows: &mut Vec<Window>,
+    wanted: &[String],
+    extent: Span,
+) -> Result<Vec<Occurrence>, FilterError> {
+    let phases = profile.phases();
+    let paths: Vec<String> = (0..phases.nodes.len())
+        .map(|node| format!("/{}", phases.path(profile, node).join("/")))
+        .collect();
+    let matches = |path: &String, wanted: &String| {
+        path == wanted
+            || path.strip_suffix(wanted.as_str()).is_some_and(|outer| outer.ends_with('/'))
+    };
+    if paths.is_empty() {
+        return Err(FilterError::NoPhases);
+    } else if let Some(missing) =
+        wanted.iter().find(|wanted| !paths.iter().any(|path| matches(path, wanted)))
+    {
+        let known = suggest(phases.nodes.iter().map(|node| profile.text(node.name)), "phases");
+        return Err(FilterError::NoSuchPhase(missing.clone(), known));
+    }
+    let mut is_kept: Vec<bool> = Vec::new();
+    let is_inside = |is_kept: &[bool], node: usize| {
+        phases.nodes[node].parent.is_some_and(|parent| is_kept[parent])
+    };
+    for (node, path) in paths.iter().enumerate() {
+        is_kept
+            .push(is_inside(&is_kept, node) || wanted.iter().any(|wanted| matches(path, wanted)));
+    }
+    let narrowed = windows.iter().flat_map(|window| {
+        let kept = phases.stretches(window.thread, window.span).filter(|&(_, node)| is_kept[node]);
+        spans::union(kept.map(|(span, _)| span)).into_iter().map(|span| Window { span, ..*window })
+    });
+    *windows = narrowed.collect();
+
+    let threads: FxHashSet<ThreadId> = windows.iter().map(|window| window.thread).collect();
+    let outermost = phases.occurrences.iter().filter(|occurrence| {
+        is_kept[occurrence.node]
+            && !is_inside(&is_kept, occurrence.node)
+            && threads.contains(&occurrence.thread)
+    });
+    let clipped = outermost
+        .map(|occurrence| Occurrence { span: occurrence.span.within(extent), ..*occurrence });
+    let mut occurrences: Vec<Occurrence> =
+        clipped.filter(|occurrence| !occurrence.span.is_empty()).collect();
+    if occurrences.is_empty() {
+        // The selected threads only inherit the phase.
+        let last = windows
+            .iter()
+            .max_by_key(|window| window.span.end)
+            .ok_or(FilterError::PhaseOutside)?
+            .thread;
+        let of_last = windows.iter().filter(|window| window.thread == last);
+        occurrences.extend(of_last.map(|window| Occurrence {
+            thread: last,
+            span: window.span,
+            ..Occurrence::default()
+        }));
+    }
+    Ok(occurrences)
 }

@@ -7,7 +7,7 @@ use dwell_format::{Definitions, Ending, FrameId, ModuleId, ModuleKind, StackId, 
 use rustc_hash::FxHashMap;
 
 use crate::system_code;
-use crate::timeline::{Charge, Placeholder};
+use crate::timeline::{Activity, Charge, Placeholder};
 
 const CUT: &str = "[cut]";
 
@@ -46,6 +46,8 @@ pub struct Symbols {
     frames: Vec<Range<usize>>,
     stacks: Vec<Link>,
     unnamed_frames: usize,
+    /// The frames that stand for the agent's own work.
+    overhead: Vec<FrameId>,
 }
 
 impl Symbols {
@@ -62,6 +64,7 @@ impl Symbols {
             frames: vec![0..0; definitions.frames.len()],
             stacks: definitions.stacks.iter().map(link).collect(),
             unnamed_frames: 0,
+            overhead: Vec::new(),
         };
         let module_names: Vec<String> =
             definitions.modules.iter().map(|module| file_name(&module.path)).collect();
@@ -73,7 +76,9 @@ impl Symbols {
                           line| {
             let is_kernel =
                 module.is_some_and(|module| definitions[module].kind == ModuleKind::Kernel);
-            let module = module.map(|module| module_names[module.index()].as_str());
+            let module = module
+                .filter(|&module| definitions[module].kind != ModuleKind::Agent)
+                .map(|module| module_names[module.index()].as_str());
             let function = *known.entry((name.to_owned(), module)).or_insert_with(|| {
                 let is_system = is_kernel || system_code::is_system(name, module);
                 symbols.functions.push(Function {
@@ -106,6 +111,9 @@ impl Symbols {
             symbols.frames[frame.index()] = first..symbols.locations.len();
         }
         for (index, frame) in definitions.frames.iter().enumerate() {
+            if frame.module.is_some_and(|module| definitions[module].kind == ModuleKind::Agent) {
+                symbols.overhead.push(FrameId(index as u32));
+            }
             if symbols.frames[index].is_empty() {
                 let module_name =
                     frame.module.map_or("[unknown]", |module| &module_names[module.index()]);
@@ -159,6 +167,15 @@ impl Symbols {
 
     pub(crate) fn ending(&self, stack: StackId) -> Ending {
         self.stacks[stack.index()].ending
+    }
+
+    /// What a thread is doing when it runs with this stack.
+    pub(crate) fn activity_of(&self, stack: StackId) -> Activity {
+        match stack {
+            _ if self.overhead.contains(&self.stacks[stack.index()].frame) => Activity::Overhead,
+            _ if self.is_in_kernel(stack) => Activity::Kernel,
+            _ => Activity::User,
+        }
     }
 
     pub(crate) fn is_in_kernel(&self, stack: StackId) -> bool {

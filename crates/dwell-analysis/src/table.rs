@@ -12,6 +12,7 @@ use crate::timeline::Charge;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     Nanoseconds,
+    Bytes,
     /// Weights count in units of ten to the minus `decimals`.
     Count {
         decimals: u32,

@@ -3,7 +3,9 @@
 //! The thread runs whenever it is not in a pause. Pauses are exact, from switch records. Claims divide
 //! the running time among stacks, from samples.
 
-use dwell_format::{Nanos, ProcessId, ResourceId, Span, StackId, StringId, Syscall, ThreadId};
+use dwell_format::{
+    Mark, Nanos, ProcessId, ResourceId, Span, StackId, StringId, Syscall, ThreadId,
+};
 
 /// Stands in a stack's place for time that has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -64,6 +66,8 @@ pub enum Activity {
     /// The kernel's work of putting the thread on a CPU.
     Switch,
     Exit,
+    /// In dwell's agent, recording a heap call.
+    Overhead,
     Preempted,
     /// Woken or just born, and not yet on a CPU.
     AwaitingCpu,
@@ -75,7 +79,15 @@ pub enum Activity {
 
 impl Activity {
     pub fn is_on_cpu(self) -> bool {
-        matches!(self, Self::User | Self::Kernel | Self::Unsampled | Self::Switch | Self::Exit)
+        matches!(
+            self,
+            Self::User
+                | Self::Kernel
+                | Self::Unsampled
+                | Self::Switch
+                | Self::Exit
+                | Self::Overhead
+        )
     }
 
     pub fn is_runnable(self) -> bool {
@@ -196,6 +208,7 @@ pub(crate) struct Timeline {
     /// Sampled moments at which it woke another thread, by that thread and then by time.
     pub(crate) waker_stacks: Vec<(ThreadId, Nanos, StackId)>,
     pub(crate) syscalls: Vec<Syscall>,
+    pub(crate) marks: Vec<Mark>,
     pub(crate) migrations: u64,
 }
 

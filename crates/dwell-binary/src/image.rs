@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use dwell_format::FileAddress;
-use object::{Object, ObjectSection, ObjectSegment};
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
 use crate::mapped::MappedFile;
 use crate::unwind::cfi::CfiSections;
@@ -121,6 +121,19 @@ impl Image {
     /// Whether the loader gives this address memory: code, data or zeroed data.
     pub fn covers(&self, address: FileAddress) -> bool {
         self.segments.iter().any(|segment| segment.addresses.contains(&address.0))
+    }
+
+    /// The addresses of the first symbol that the file itself defines under one of these names.
+    pub fn definition_of(&self, names: &[&str]) -> Option<Range<u64>> {
+        let elf = self.elf()?;
+        let symbol = elf.dynamic_symbols().chain(elf.symbols()).find(|symbol| {
+            symbol.is_definition() && symbol.name().is_ok_and(|name| names.contains(&name))
+        })?;
+        Some(symbol.address()..symbol.address().saturating_add(symbol.size()))
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        self.elf().is_some_and(|elf| elf.section_by_name(name).is_some())
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {

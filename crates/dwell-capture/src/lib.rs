@@ -1,13 +1,16 @@
 //! Turns what the kernel reports of a running program, or what another tool saved, into dwell's events.
 //!
 //! A live recording flows through four stages: `perf` drains the kernel's rings, `watch` adds what only
-//! `/proc` can tell, `convert` unwinds and interns, and `dwell-format` writes.
+//! `/proc` can tell, `convert` unwinds and interns, and `dwell-format` writes. `lanes` reads
+//! what the program sends by itself, which joins the others in `convert`.
 //!
 //! This crate is internal to dwell: its API may change in any release.
 
+mod agent;
 mod arch;
 mod convert;
 pub mod import;
+mod lanes;
 pub mod machine;
 mod observation;
 mod perf;
@@ -16,5 +19,5 @@ mod session;
 mod sys;
 mod watch;
 
-pub use session::{Finished, Listener, Options, Purpose, RecordError, record};
-pub use sys::launch::Status;
+pub use session::{Finished, HeapRecording, Listener, Options, Purpose, RecordError, record};
+pub use sys::launch::{Status, become_command};

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use dwell_binary::Registers;
-use dwell_format::{Cause, Counter, LossKind, Nanos, Pid, ResourceKind, RuntimeAddress, Tid};
+use dwell_format::{
+    Cause, Counter, LossKind, MemoryLevel, Nanos, Pid, ResourceKind, RuntimeAddress, Tid,
+};
 use syscalls::Sysno;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,9 +97,8 @@ pub(crate) enum Fact {
     /// The thread's events ended and the thread did not.
     Hidden,
     HiddenUntilNow,
-    PeakMemory {
-        rss_bytes: u64,
-    },
+    /// Without its time and process.
+    MemoryRead(Box<MemoryLevel>),
     /// The task's process holds the far end of a channel that another task waited on.
     PeerOf(Box<(Task, Object)>),
     ConnectedTo(Box<(Object, String)>),

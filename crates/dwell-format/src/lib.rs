@@ -11,5 +11,6 @@ pub use file::writer::Writer;
 pub use model::builder::Builder;
 pub use model::definitions::*;
 pub use model::events::*;
+pub use model::heap::*;
 pub use model::ids::*;
 pub use model::units::*;

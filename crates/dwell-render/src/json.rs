@@ -30,6 +30,7 @@ pub(crate) fn list<T>(
 pub(crate) fn weight(name: &str, weight: u64, unit: Unit) -> Value {
     match unit {
         Unit::Nanoseconds => json!({ format!("{name}_ns"): weight }),
+        Unit::Bytes => json!({ format!("{name}_bytes"): weight }),
         Unit::Count { decimals: 0 } => json!({ format!("{name}_count"): weight }),
         Unit::Count { decimals } => {
             json!({ format!("{name}_count"): weight as f64 / 10_u64.pow(decimals) as f64 })

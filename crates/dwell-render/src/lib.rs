@@ -11,4 +11,4 @@ pub mod views;
 mod words;
 
 pub use json::document;
-pub use notes::warnings;
+pub use notes::{metric_warnings, warnings};

@@ -1,12 +1,14 @@
 //! Says what was lost, cut or not measurable. Every view ends with these, in text and in JSON.
 
-use dwell_analysis::Profile;
+use dwell_analysis::views::heap::{self, Fate, Heap, Unseen};
 use dwell_analysis::views::quality::Quality;
-use dwell_format::{Ending, Nanos};
+use dwell_analysis::{Metric, Needs, Profile, Selection};
+use dwell_format::{BlindSpot, Ending, Nanos};
 
 use crate::terminal::numbers::{self, counted, duration};
 use crate::words;
 
+const NAMED_PROGRAMS: usize = 4;
 const NOTABLE_CUT_SHARE: f64 = 0.01;
 const NOTABLE_CPU_DISAGREEMENT: f64 = 0.03;
 /// Below this, a disagreement is within the error of reading the figures.
@@ -30,6 +32,8 @@ pub fn warnings(profile: &Profile, quality: &Quality) -> Vec<String> {
         (quality.lost_samples, "samples (their time is in [lost])"),
         (quality.lost_scheduling, "scheduling records (that time is unknown, and in [lost])"),
         (quality.lost_syscalls, "system call records (the counts are too low)"),
+        (quality.lost_marks, "marks (phases are missing, or nested wrongly)"),
+        (quality.lost_heap_calls, "heap calls (the counts are too low, and leaks unreliable)"),
     ];
     let losses: Vec<String> = losses
         .iter()
@@ -77,6 +81,55 @@ pub fn warnings(profile: &Profile, quality: &Quality) -> Vec<String> {
         }
         _ => {}
     }
+    for programs in quality.unseen_heaps.chunk_by(|a, b| a.0 == b.0) {
+        let more = (programs.len() > NAMED_PROGRAMS).then_some("others");
+        let names = Vec::from_iter(
+            programs.iter().take(NAMED_PROGRAMS).map(|(_, name)| name.as_str()).chain(more),
+        )
+        .join(", ");
+        warnings.push(match programs[0].0 {
+            Unseen::NoAgent => format!(
+                "The heap of {names} can't be seen: the agent did not start there. That happens in a static or Go \
+                 program, a set-id one, under another user, and where LD_PRELOAD was cleared."
+            ),
+            Unseen::Partly(BlindSpot::Go) => format!("The Go heap of {names} can't be seen, only what its C code allocates."),
+            Unseen::Partly(BlindSpot::LinkedAllocator) => {
+                format!("The heap of {names} can't be seen whole: an allocator is linked in, and only calls to malloc are here.")
+            }
+            Unseen::Partly(_) => format!("The heap of {names} can't be seen: its allocator is linked in statically."),
+        });
+    }
     warnings.extend(quality.notices.iter().cloned());
     warnings
+}
+
+/// What qualifies one metric's figures.
+pub fn metric_warnings(metric: Metric, selection: &Selection<'_>) -> Vec<String> {
+    let heap = (metric.needs() == Needs::HeapCalls).then(|| heap::heap(selection).ok()).flatten();
+    heap.map(|heap| heap_warnings(selection.profile(), &heap)).unwrap_or_default()
+}
+
+pub(crate) fn heap_warnings(profile: &Profile, heap: &Heap<'_>) -> Vec<String> {
+    let outlived = heap.processes.iter().filter(|row| row.fate == Fate::Outlived).count() as u64;
+    let signal = profile.outcome().and_then(|outcome| outcome.signal).filter(|_| heap.has_exits());
+    let warnings = [
+        heap.sample_interval.map(|interval| {
+            format!("These are estimates, from one sample in every {} allocated.", numbers::bytes(interval))
+        }),
+        (heap.vanished > 0).then(|| {
+            format!("{} freed by a route that dwell can't see.", counted(heap.vanished, "block was", "blocks were"))
+        }),
+        (!heap.are_leaks_reliable).then(|| "Some calls or records are missing, so the leak figures are unreliable.".to_owned()),
+        (heap.unmatched_frees > 0).then(|| {
+            format!("{} of a block whose allocation was not seen.", counted(heap.unmatched_frees, "free was", "frees were"))
+        }),
+        (heap.cut_share >= NOTABLE_CUT_SHARE).then(|| {
+            format!("{} of the allocations have a stack that is [cut], as by code without .eh_frame.", numbers::percent(heap.cut_share))
+        }),
+        (outlived > 0).then(|| {
+            format!("{} not seen to exit, so what was live there is no leak.", counted(outlived, "process was", "processes were"))
+        }),
+        signal.map(|signal| format!("The command was killed by signal {signal}, so its leaks are all that was live then.")),
+    ];
+    warnings.into_iter().flatten().collect()
 }

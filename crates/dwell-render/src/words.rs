@@ -4,7 +4,7 @@ use std::path::Path;
 
 use dwell_analysis::views::place::Place;
 use dwell_analysis::{Activity, Function, PathCause, ThreadLabel};
-use dwell_format::{Cause, Ending};
+use dwell_format::{Cause, Ending, HeapFunction};
 
 const COMMAND_CHARACTERS: usize = 40;
 
@@ -36,16 +36,18 @@ pub(crate) fn cause(cause: Cause) -> Term {
         Cause::Signal => ("signal", "signal"),
         Cause::Stopped => ("stopped", "stopped"),
         Cause::Kernel => ("kernel-wait", "kernel wait"),
+        Cause::Overhead => ("overhead-wait", "waiting for dwell"),
     };
     Term { key, words }
 }
 
-pub(crate) const ACTIVITIES: [Activity; 10] = [
+pub(crate) const ACTIVITIES: [Activity; 11] = [
     Activity::User,
     Activity::Kernel,
     Activity::Unsampled,
     Activity::Switch,
     Activity::Exit,
+    Activity::Overhead,
     Activity::Preempted,
     Activity::AwaitingCpu,
     Activity::Stolen,
@@ -60,6 +62,7 @@ pub(crate) fn activity(activity: Activity) -> Term {
         Activity::Unsampled => ("unsampled", "running, unsampled"),
         Activity::Switch => ("switch", "switching"),
         Activity::Exit => ("exit", "teardown"),
+        Activity::Overhead => ("overhead", "dwell's overhead"),
         Activity::Preempted => ("preempted", "preempted"),
         Activity::AwaitingCpu => ("awaiting-cpu", "waiting for a CPU"),
         Activity::Stolen => ("stolen", "stolen by the host"),
@@ -101,9 +104,29 @@ pub(crate) fn ending(ending: Ending) -> Term {
         Ending::NoUnwindInfo => ("no-unwind-info", "their code has no unwind tables"),
         Ending::UnknownCode => ("unknown-code", "their code is generated or its file unreadable"),
         Ending::BadFrame => ("bad-frame", "a frame made no sense"),
-        Ending::TooDeep => ("too-deep", "they have more than 4,096 frames"),
+        Ending::TooDeep => ("too-deep", "they have more than 4,000 frames"),
     };
     Term { key, words }
+}
+
+pub(crate) fn heap_function(function: HeapFunction) -> &'static str {
+    match function {
+        HeapFunction::Free => "free",
+        HeapFunction::Malloc => "malloc",
+        HeapFunction::Calloc => "calloc",
+        HeapFunction::Realloc => "realloc",
+        HeapFunction::ReallocArray => "reallocarray",
+        HeapFunction::AlignedAlloc => "aligned_alloc",
+        HeapFunction::PosixMemalign => "posix_memalign",
+        HeapFunction::Memalign => "memalign",
+        HeapFunction::Valloc => "valloc",
+        HeapFunction::Pvalloc => "pvalloc",
+        HeapFunction::New => "new",
+        HeapFunction::AlignedNew => "aligned new",
+        HeapFunction::Delete => "delete",
+        HeapFunction::ReallocToZero => "realloc to 0",
+        HeapFunction::Vanished => "unseen free",
+    }
 }
 
 pub(crate) fn function(function: &Function) -> String {

@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, ValueHint};
-use dwell_analysis::Filter;
+use dwell_analysis::{Filter, Metric};
 use dwell_format::{Access, Nanos};
 use regex::Regex;
 
@@ -26,6 +27,9 @@ pub(crate) struct Input {
     /// Only this thread, by name or id; may be repeated
     #[arg(long, value_name = "NAME|TID", help_heading = "Filters")]
     thread: Vec<String>,
+    /// Only this phase and those inside it, by name or as OUTER/INNER; may be repeated
+    #[arg(long, value_name = "NAME", help_heading = "Filters")]
+    phase: Vec<String>,
     /// Only from this long after the start, such as 1.5s or 200ms
     #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = "Filters")]
     from: Option<Duration>,
@@ -45,6 +49,7 @@ impl Input {
         Ok(Filter {
             processes: self.process.clone(),
             threads: self.thread.clone(),
+            phases: self.phase.clone(),
             from: self.from.map(Nanos::from),
             to: self.to.map(Nanos::from),
             focus: self.focus.clone(),
@@ -76,6 +81,12 @@ impl Program {
             Level::User => Access::User,
         }
     }
+}
+
+pub(crate) fn metric_parser() -> impl TypedValueParser<Value = Metric> {
+    PossibleValuesParser::new(Metric::ALL.map(Metric::name)).try_map(|name| {
+        Metric::ALL.into_iter().find(|metric| metric.name() == name).ok_or("no such metric")
+    })
 }
 
 pub(crate) fn wrong_usage(message: &str) -> clap::Error {

@@ -5,7 +5,7 @@ use std::io::{Read, Seek};
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use dwell_analysis::{Filter, Loader, Profile};
+use dwell_analysis::{HeapLoader, Loader, Needs, Profile, Selection};
 use dwell_format::{Nanos, ReadError, Reader, Span};
 
 use crate::arguments::Input;
@@ -21,28 +21,45 @@ pub(crate) fn open(path: &Path) -> anyhow::Result<File> {
     }
 }
 
-/// Reads only the filter's range, and with `looks_ahead` also all that follows it.
-pub(crate) fn load_input(
+/// Reads as much as `needs` asks for, and hands the filters' selection to `show`.
+pub(crate) fn with_selection(
     input: &Input,
-    filter: &Filter,
-    looks_ahead: bool,
-) -> anyhow::Result<Profile> {
-    let range =
-        if looks_ahead { Span::new(filter.range().start, Nanos::MAX) } else { filter.range() };
-    let profile = open(&input.input).and_then(|file| match load(file, range, !input.no_inline) {
+    needs: Needs,
+    show: impl FnOnce(&Selection<'_>) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let filter = input.filter()?;
+    let range = match needs {
+        Needs::Range if filter.phases.is_empty() => filter.range(),
+        Needs::Rest if filter.phases.is_empty() => Span::new(filter.range().start, Nanos::MAX),
+        _ => Span::ALL,
+    };
+    let cannot_read = || format!("cannot read {}", input.input.display());
+    let loaded = open(&input.input).and_then(|file| match load(file, range, !input.no_inline) {
         Err(error @ ReadError::Foreign) => {
             bail!("{error}; if it holds folded stacks, `dwell import` converts it")
         }
-        profile => Ok(profile?),
+        loaded => Ok(loaded?),
     });
-    profile.with_context(|| format!("cannot read {}", input.input.display()))
+    let (mut reader, profile) = loaded.with_context(cannot_read)?;
+    let mut selection = Selection::new(&profile, &filter)?;
+    if needs == Needs::HeapCalls {
+        let (progress, mut loader) =
+            (Progress::new("Reading the heap"), HeapLoader::new(&mut selection));
+        let read = reader.read_heap(profile.definitions(), |calls, share_done| {
+            loader.add(&calls);
+            progress.advance(share_done);
+        });
+        read.with_context(cannot_read)?;
+        loader.finish();
+    }
+    show(&selection)
 }
 
-pub(crate) fn load(
-    source: impl Read + Seek + Send,
+pub(crate) fn load<R: Read + Seek + Send>(
+    source: R,
     range: Span,
     inlined: bool,
-) -> Result<Profile, ReadError> {
+) -> Result<(Reader<R>, Profile), ReadError> {
     let progress = Progress::new("Reading");
     progress.advance(0.0);
     let (mut reader, recording) = Reader::open(source)?;
@@ -51,5 +68,5 @@ pub(crate) fn load(
         loader.add(events);
         progress.advance(share_done);
     })?;
-    Ok(loader.finish(recording, range, inlined))
+    Ok((reader, loader.finish(recording, range, inlined)))
 }

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use commands::{doctor, export, import, record, report, stat};
+use commands::{doctor, export, import, mark, record, report, stat};
 
 /// Shows where a program's wall time went, and why.
 #[derive(Parser)]
@@ -24,6 +24,7 @@ const EXAMPLES: &str = "Examples:
   dwell record -- make -j2         record a command and print the summary
   dwell report path                what the elapsed time was spent on
   dwell report cpu --callers free  who calls a function
+  dwell record --heap -- ./server  record every allocation too, for `dwell report heap`
   dwell export --format folded --metric wall > wall.folded";
 
 #[derive(Subcommand)]
@@ -34,6 +35,8 @@ enum Command {
     Report(report::Arguments),
     /// Run a command and count what each of its processes used
     Stat(stat::Arguments),
+    /// Run a command as a named phase of the script that is being recorded
+    Mark(mark::Arguments),
     /// Make a recording of a file of folded stacks
     Import(import::Arguments),
     /// Write a recording's stacks in another tool's format
@@ -48,9 +51,9 @@ fn main() -> ExitCode {
         Err(error) => {
             let _ = error.print();
             // Status 2 could be mistaken for the program's own.
-            let runs_program = std::env::args_os()
-                .nth(1)
-                .is_some_and(|command| command == "record" || command == "stat");
+            let runs_program = std::env::args_os().nth(1).is_some_and(|command| {
+                command == "record" || command == "stat" || command == "mark"
+            });
             return ExitCode::from(if error.use_stderr() && runs_program {
                 commands::DWELL_FAILED
             } else {
@@ -61,6 +64,7 @@ fn main() -> ExitCode {
     match cli.command {
         Command::Record(arguments) => commands::with_program_status(record::run(arguments)),
         Command::Stat(arguments) => commands::with_program_status(stat::run(arguments)),
+        Command::Mark(arguments) => commands::with_program_status(mark::run(arguments)),
         Command::Report(arguments) => commands::with_own_status(report::run(arguments)),
         Command::Import(arguments) => commands::with_own_status(import::run(&arguments)),
         Command::Export(arguments) => commands::with_own_status(export::run(arguments)),

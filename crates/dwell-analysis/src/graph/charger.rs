@@ -118,11 +118,7 @@ impl<'a, G: Copy + Eq + Hash> Charger<'a, G> {
                 let mut time_left: Nanos = std::mem::take(&mut pooled).into_values().sum();
                 for (stack, count) in inside {
                     let time = time_left.scaled(count, samples_left);
-                    let activity = if self.profile.symbols.is_in_kernel(stack) {
-                        Activity::Kernel
-                    } else {
-                        Activity::User
-                    };
+                    let activity = self.profile.symbols.activity_of(stack);
                     pooled.insert((activity, Charge::Stack(stack)), time);
                     (time_left, samples_left) = (time_left - time, samples_left - count);
                 }

@@ -7,6 +7,7 @@
 use dwell_format::{Cause, Nanos, Span, ThreadId};
 
 use super::charger::Stretch;
+use crate::phases::Occurrence;
 use crate::profile::Profile;
 use crate::selection::Selection;
 use crate::timeline::{Activity, Pause, PauseKind, Placeholder, Timeline, Waker};
@@ -38,9 +39,18 @@ pub(crate) struct Step<'a> {
     pub(crate) ends_in_wakeup: bool,
 }
 
-/// Passes on the steps within the selection's extent, the latest first.
-pub(crate) fn walk<'a>(selection: &Selection<'a>, visit: impl FnMut(Step<'a>)) {
+/// Passes on the steps within the selection's extent, the latest first. A phase has a path for each occurrence.
+pub(crate) fn walk<'a>(selection: &Selection<'a>, mut visit: impl FnMut(Step<'a>)) {
     let profile = selection.profile;
+    if !selection.occurrences.is_empty() {
+        for &Occurrence { thread, span, lasts_until_exit, .. } in &selection.occurrences {
+            let last =
+                profile.family.of(profile.thread(thread).process).last.filter(|_| lasts_until_exit);
+            let walk = Walk::new(profile, last.unwrap_or(thread), span.end, span, &mut visit);
+            Walk { is_joined: !lasts_until_exit, ..walk }.run();
+        }
+        return;
+    }
     let last_window = selection
         .windows
         .iter()
@@ -101,8 +111,7 @@ impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
                     None => self.unexplained_back_to(self.extent.start),
                 }
             } else {
-                let earlier = &thread.pauses
-                    [..thread.pauses.partition_point(|pause| pause.start < self.time)];
+                let earlier = thread.pauses_in(Span::new(self.extent.start, self.time));
                 match earlier
                     .iter()
                     .rfind(|pause| matches!(pause.kind, PauseKind::Asleep | PauseKind::Unknown))
@@ -151,6 +160,7 @@ impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
         self.active_back_to(pause.ready);
         let cause = self.profile.wait_of(pause).map_or(Cause::Unknown, |wait| wait.cause);
         let cause = match pause.waker {
+            _ if cause == Cause::Overhead => PathCause::Waiting(cause),
             Waker::Thread(_) if self.instant_crossings >= MAX_INSTANT_CROSSINGS => {
                 return self.unexplained_back_to(pause.start);
             }

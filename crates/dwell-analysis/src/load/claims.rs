@@ -14,7 +14,7 @@
 use dwell_format::{Access, Nanos, Sampler, Setup, Span};
 
 use super::calibration::Share;
-use super::losses;
+use crate::spans;
 use crate::symbols::Symbols;
 use crate::timeline::{Activity, Charge, Claim, CpuSample, Pause, Placeholder, Timeline};
 
@@ -101,7 +101,7 @@ impl Sampling<'_> {
                 let span = Span::new(time, line.time_at(position));
                 if activity != Activity::Stolen
                     && matches!(charge, Charge::Missing(_))
-                    && !losses::overlapping(self.lost, span).is_empty()
+                    && !spans::overlapping(self.lost, span).is_empty()
                 {
                     (charge, activity) = (Charge::Missing(Placeholder::Lost), Activity::Unsampled);
                 }
@@ -125,12 +125,7 @@ impl Sampling<'_> {
                 Activity::Unsampled,
             );
             if let Some(sample) = sample {
-                let activity = if self.symbols.is_in_kernel(sample.stack) {
-                    Activity::Kernel
-                } else {
-                    Activity::User
-                };
-                claim(width, Charge::Stack(sample.stack), activity);
+                claim(width, Charge::Stack(sample.stack), self.symbols.activity_of(sample.stack));
             }
             claimed_until = end;
         }

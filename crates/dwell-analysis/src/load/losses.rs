@@ -2,31 +2,13 @@
 
 use dwell_format::{Definitions, LossKind, Span};
 
+use crate::spans::{self, overlapping};
 use crate::timeline::{Pause, PauseKind, Timeline};
 
 /// In order and without overlaps.
 pub(super) fn windows(definitions: &Definitions, kind: LossKind) -> Vec<Span> {
     let of_kind = definitions.losses.iter().filter(|loss| loss.kind == kind);
-    let mut windows: Vec<Span> = of_kind
-        .map(|loss| Span::new(loss.start, loss.end))
-        .filter(|span| !span.is_empty())
-        .collect();
-    windows.sort_unstable_by_key(|window| window.start);
-    windows.dedup_by(|next, kept| {
-        let touches = next.start <= kept.end;
-        if touches {
-            kept.end = kept.end.max(next.end);
-        }
-        touches
-    });
-    windows
-}
-
-pub(super) fn overlapping(windows: &[Span], span: Span) -> &[Span] {
-    let first = windows.partition_point(|window| window.end <= span.start);
-    windows
-        .get(first..windows.partition_point(|window| window.start < span.end))
-        .unwrap_or_default()
+    spans::union(of_kind.map(|loss| Span::new(loss.start, loss.end)))
 }
 
 pub(super) fn mark_unknown(timeline: &mut Timeline, all_windows: &[Span]) {

@@ -8,7 +8,10 @@ mod losses;
 mod stand_ins;
 mod switches;
 
-use dwell_format::{Definitions, Events, Holder, LossKind, Nanos, Recording, Span, StackId, Wait};
+use dwell_format::{
+    Definitions, Events, HeapLevel, Holder, LossKind, MemoryLevel, Nanos, Recording, Span, StackId,
+    Wait,
+};
 use rustc_hash::FxHashMap;
 
 use crate::graph::family::Family;
@@ -25,6 +28,8 @@ pub struct Loader {
     threads: Vec<RawThread>,
     waits: Vec<Wait>,
     holders: Vec<Holder>,
+    memory_levels: Vec<MemoryLevel>,
+    heap_levels: Vec<HeapLevel>,
     weighted_samples: FxHashMap<StackId, (u64, u64)>,
     latest: Nanos,
 }
@@ -35,6 +40,8 @@ impl Loader {
             threads: definitions.threads.iter().map(|_| RawThread::default()).collect(),
             waits: Vec::new(),
             holders: Vec::new(),
+            memory_levels: Vec::new(),
+            heap_levels: Vec::new(),
             weighted_samples: FxHashMap::default(),
             latest: Nanos::ZERO,
         }
@@ -81,7 +88,13 @@ impl Loader {
                 .waker_stacks
                 .push((row.woken, row.time, row.stack));
         }
+        events
+            .marks
+            .into_iter()
+            .for_each(|mark| self.threads[mark.thread.index()].timeline.marks.push(mark));
         self.holders.extend(events.holders);
+        self.memory_levels.extend(events.memory_levels);
+        self.heap_levels.extend(events.heap_levels);
     }
 
     /// `range` is what the chunks were read for. Without `inlined`, inlined calls count as their callers.
@@ -148,6 +161,9 @@ impl Loader {
                 .map(|(stack, (weight, count))| (stack, weight, count))
                 .collect(),
             comparable_cpu: calibration.comparable_cpu,
+            memory_levels: self.memory_levels,
+            heap_levels: self.heap_levels,
+            phases: Default::default(),
             definitions,
             setup,
             symbols,

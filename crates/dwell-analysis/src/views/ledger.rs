@@ -40,7 +40,12 @@ impl Ledger {
         self.total() - self.runnable() - self.get(Activity::Blocked) - self.get(Activity::Unknown)
     }
 
-    /// All CPU time as user and kernel time. No sample says which the unsampled part was, so it is split
+    /// The CPU time that is the program's own.
+    fn own_cpu(&self) -> Nanos {
+        self.cpu() - self.get(Activity::Overhead)
+    }
+
+    /// The program's own CPU time as user and kernel time. No sample says which the unsampled part was, so it is split
     /// as the kernel's own totals suggest.
     pub fn user_and_kernel(&self, profile: &Profile) -> (Nanos, Nanos) {
         let (sampled, unsampled) = (self.get(Activity::User), self.get(Activity::Unsampled));
@@ -48,10 +53,17 @@ impl Ledger {
             profile.outcome().and_then(|outcome| outcome.user_time.zip(outcome.kernel_time));
         let user = match by_kernel {
             Some((user, kernel)) => {
-                sampled + (self.cpu().scaled(user.0, (user + kernel).0) - sampled).min(unsampled)
+                sampled
+                    + (self.own_cpu().scaled(user.0, (user + kernel).0) - sampled).min(unsampled)
             }
-            None => sampled + unsampled.scaled(sampled.0, (self.cpu() - unsampled).0),
+            None => sampled + unsampled.scaled(sampled.0, (self.own_cpu() - unsampled).0),
         };
-        (user, self.cpu() - user)
+        (user, self.own_cpu() - user)
+    }
+}
+
+impl std::ops::AddAssign for Ledger {
+    fn add_assign(&mut self, other: Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(sum, time)| *sum += time);
     }
 }

@@ -1,9 +1,12 @@
 //! The answers, as plain values for `dwell-render` to print. Each view is one file.
 
 pub mod flat;
+pub mod heap;
 pub mod ledger;
 pub mod locks;
+pub mod memory;
 pub mod path;
+pub mod phases;
 pub mod place;
 pub mod quality;
 pub mod stat;
@@ -16,7 +19,13 @@ pub mod wakeups;
 use std::hash::Hash;
 use std::ops::AddAssign;
 
+use dwell_format::Nanos;
 use rustc_hash::FxHashMap;
+
+/// The smallest of `sorted` that this share of them does not exceed.
+fn percentile(sorted: &[Nanos], percent: usize) -> Option<Nanos> {
+    sorted.get((sorted.len() * percent).div_ceil(100).checked_sub(1)?).copied()
+}
 
 /// Sums by key.
 #[derive(Debug)]

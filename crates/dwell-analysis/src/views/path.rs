@@ -202,8 +202,11 @@ fn chapter(
 /// What a chapter is about: one thread being active, being torn down or waiting. A mixture has none.
 type Subject = Option<(ThreadId, Option<PathCause>, bool)>;
 
-/// In time order. Chapters start and end where steps do.
+/// In time order. Chapters start and end where steps do. A repeated phase has no one story.
 fn chapter_spans(selection: &Selection<'_>) -> Vec<Span> {
+    if selection.occurrences() > 1 {
+        return Vec::new();
+    }
     let shortest = selection.extent().length().scaled(1, CHAPTERS_AT_MOST);
     let mut runs: Vec<(Subject, Span)> = Vec::new();
     let append =

@@ -22,14 +22,20 @@ pub struct Place {
 
 impl Place {
     pub(super) fn of(profile: &Profile, charge: Charge) -> Self {
-        let Location { function, file, line, .. } = profile.symbols.own_location(charge);
+        Self::beyond(profile, charge, 0)
+    }
+
+    /// Passes over the innermost `skipped` of the program's own functions.
+    pub(super) fn beyond(profile: &Profile, charge: Charge, skipped: usize) -> Self {
+        let mut own =
+            profile.symbols.locations(charge).filter(|location| location.is_own).skip(skipped);
+        let Location { function, file, line, .. } =
+            own.next().unwrap_or_else(|| profile.symbols.own_location(charge));
         let mut stack: Vec<String> =
             profile.symbols.functions_of(charge).map(|function| function.name.clone()).collect();
         stack.reverse();
-        let callers = profile.symbols.locations(charge).filter(|location| location.is_own).skip(1);
-        let callers = callers
-            .map(|caller| profile.symbols.functions()[caller.function].name.clone())
-            .collect();
+        let callers =
+            own.map(|caller| profile.symbols.functions()[caller.function].name.clone()).collect();
         Self {
             function: profile.symbols.functions()[function].name.clone(),
             file: file.map(|file| profile.text(file).to_owned()),

@@ -3,6 +3,7 @@
 use dwell_format::{Ending, LossKind, Nanos};
 
 use super::Tally;
+use crate::heap::coverage::{self, Unseen};
 use crate::selection::Selection;
 use crate::timeline::{Activity, Charge};
 
@@ -14,6 +15,10 @@ pub struct Quality {
     pub lost_scheduling: u64,
     pub lost_samples: u64,
     pub lost_syscalls: u64,
+    pub lost_marks: u64,
+    pub lost_heap_calls: u64,
+    /// The programs whose heap was to be recorded and was not, or not all of it.
+    pub unseen_heaps: Vec<(Unseen, String)>,
     pub blocked: Nanos,
     /// The blocked time whose stack reaches its thread's entry, and the part of that from stand-ins.
     pub blocked_complete: Nanos,
@@ -58,6 +63,12 @@ impl Quality {
             lost_scheduling: lost(LossKind::Scheduling),
             lost_samples: lost(LossKind::Samples),
             lost_syscalls: lost(LossKind::Syscalls),
+            lost_marks: lost(LossKind::Marks),
+            lost_heap_calls: lost(LossKind::Heap),
+            unseen_heaps: coverage::unseen(selection)
+                .into_iter()
+                .map(|(why, name)| (why, name.to_owned()))
+                .collect(),
             cpu_check: profile.comparable_cpu.zip(by_kernel).filter(|_| selection.is_whole),
             survivors: profile
                 .definitions
@@ -86,7 +97,15 @@ impl Quality {
     }
 
     pub fn lost(&self) -> u64 {
-        self.lost_scheduling.saturating_add(self.lost_samples).saturating_add(self.lost_syscalls)
+        [
+            self.lost_scheduling,
+            self.lost_samples,
+            self.lost_syscalls,
+            self.lost_marks,
+            self.lost_heap_calls,
+        ]
+        .into_iter()
+        .fold(0, u64::saturating_add)
     }
 
     pub fn samples_ending(&self, is_wanted: impl Fn(Ending) -> bool) -> u64 {

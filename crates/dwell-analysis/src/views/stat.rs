@@ -61,10 +61,10 @@ pub fn stat(profile: &Profile) -> Stat {
             row.migrations += thread.migrations;
         }
     }
-    for peak in &definitions.peak_memory {
+    for peak in &profile.memory_levels {
         let row = &mut rows[peak.process.index()];
         (row.peak_rss_bytes, row.is_peak_a_lower_bound) =
-            (row.peak_rss_bytes.max(Some(peak.rss_bytes)), true);
+            (row.peak_rss_bytes.max(Some(peak.peak_resident)), true);
     }
     add_counters(profile, &mut total, &mut rows);
     if let Some(outcome) = profile.outcome() {

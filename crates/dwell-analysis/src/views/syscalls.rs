@@ -59,7 +59,7 @@ pub struct Counts {
 
 impl Counts {
     pub fn percentile(&self, percent: usize) -> Option<Nanos> {
-        self.durations.get((self.durations.len() * percent).div_ceil(100).checked_sub(1)?).copied()
+        super::percentile(&self.durations, percent)
     }
 
     pub fn total(&self) -> Nanos {
@@ -135,12 +135,9 @@ pub fn syscalls(selection: &Selection<'_>) -> Result<Syscalls, NoSuchData> {
     let has_counts = profile.setup.exact_syscalls
         && selection.is_in_focus(Charge::Missing(crate::Placeholder::Unsampled));
     for window in selection.windows.iter().filter(|_| has_counts) {
-        for call in profile
-            .thread(window.thread)
-            .syscalls
-            .iter()
-            .filter(|call| window.span.contains(call.time))
-        {
+        let made = &profile.thread(window.thread).syscalls;
+        let from_window_on = &made[made.partition_point(|call| call.time < window.span.start)..];
+        for call in from_window_on.iter().take_while(|call| call.time < window.span.end) {
             let counts = &mut calls.entry(profile.text(call.call)).or_default().counts;
             counts.calls += 1;
             counts.signals += u64::from(call.woke.is_some());

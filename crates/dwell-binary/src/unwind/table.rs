@@ -55,7 +55,7 @@ impl UnwindTable {
     }
 
     /// The entry code of glibc's loader and of musl has no unwind rules that would say it is outermost.
-    pub(crate) fn is_entry_code(&self, address: FileAddress) -> bool {
+    pub fn is_entry_code(&self, address: FileAddress) -> bool {
         let entry = self.image.entry().0;
         entry != 0 && address.0.wrapping_sub(entry) < ENTRY_CODE_SIZE
     }

@@ -1,6 +1,7 @@
 //! Turns observations, in time order, into the events and definitions of a recording.
 
 mod address_space;
+mod deliveries;
 mod live_memory;
 mod modules;
 mod naming;
@@ -13,8 +14,8 @@ mod thread;
 use std::sync::Arc;
 
 use dwell_format::{
-    Builder, Count, Holder, Loss, LossKind, Nanos, Notice, PeakMemory, Pid, Sample, State,
-    Teardown, Tick, Wait, WakerStack, Wakeup,
+    Builder, Cause, Count, Holder, Loss, LossKind, Nanos, Notice, Pid, Sample, State, Teardown,
+    Tick, Wait, WakerStack, Wakeup,
 };
 use rustc_hash::FxHashSet;
 
@@ -41,6 +42,7 @@ pub(crate) struct Converter {
     stacks: Stacks,
     syscalls: Syscalls,
     resources: resources::Resources,
+    deliveries: deliveries::Deliveries,
     /// What has been said already, so that each is said once.
     notices: FxHashSet<String>,
 }
@@ -55,6 +57,7 @@ impl Converter {
             stacks: Stacks::new(layouts),
             syscalls: Syscalls::default(),
             resources: resources::Resources::default(),
+            deliveries: deliveries::Deliveries::default(),
             notices: FxHashSet::default(),
         }
     }
@@ -166,7 +169,7 @@ impl Converter {
                 match kind {
                     LossKind::Scheduling => tasks.distrust_mappings(),
                     LossKind::Syscalls => self.syscalls.forget_calls_in_progress(),
-                    LossKind::Samples => {}
+                    LossKind::Samples | LossKind::Marks | LossKind::Heap => {}
                 }
             }
             Fact::Throttled => self.notice(
@@ -211,15 +214,9 @@ impl Converter {
                 }
             }
             Fact::HiddenUntilNow => tasks.end_hidden(builder, task.tid, time),
-            Fact::PeakMemory { rss_bytes } => {
-                if let Some(process) =
-                    tasks.process(task.pid).filter(|process| process.peak_rss_bytes != rss_bytes)
-                {
-                    process.peak_rss_bytes = rss_bytes;
-                    builder
-                        .definitions
-                        .peak_memory
-                        .push(PeakMemory { process: process.id, rss_bytes });
+            Fact::MemoryRead(level) => {
+                if let Some(process) = tasks.process(task.pid) {
+                    process.note_memory(builder, time, *level);
                 }
             }
             Fact::PeerOf(question) => {
@@ -250,6 +247,15 @@ impl Converter {
         };
         let kernel = KernelFrames::Names(&sleep.kernel);
         let stack = stacks.intern(builder, modules, process, task, boot_time, &sleep.user, kernel);
+        if stacks.is_overhead(stack) {
+            return builder.events.waits.push(Wait {
+                time,
+                thread,
+                stack,
+                cause: Cause::Overhead,
+                ..Wait::default()
+            });
+        }
         let mut resource = |object: &Object| resources.intern(builder, modules, process, object);
         let wait = Wait {
             time,

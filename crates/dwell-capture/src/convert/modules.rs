@@ -1,6 +1,7 @@
 //! Opens the file behind each mapping, and makes sure that it is the one that was mapped.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -9,8 +10,8 @@ use std::time::SystemTime;
 
 use dwell_binary::{Image, UnwindTable};
 use dwell_format::{
-    Builder, FileAddress, FrameId, Module, ModuleId, ModuleKind, Nanos, ResourceId, RuntimeAddress,
-    Tid,
+    BlindSpot, Builder, FileAddress, FrameId, Module, ModuleId, ModuleKind, Nanos, ResourceId,
+    RuntimeAddress, Tid,
 };
 use procfs::FromBufRead;
 use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
@@ -18,20 +19,57 @@ use rustc_hash::FxHashMap;
 
 use super::address_space::{AddressSpace, Region};
 use super::naming::{Naming, Subject, SymbolSource};
+use super::tasks::LiveProcess;
 use crate::observation::{FileIdentity, Mapping, Task};
-use crate::sys;
+use crate::{agent, sys};
 
 const VDSO: &str = "[vdso]";
 const ANONYMOUS: &str = "[anonymous code]";
 const KERNEL: &str = "[kernel]";
+/// What jemalloc, mimalloc, tcmalloc, snmalloc and rpmalloc are called where they do not replace `malloc`.
+const LINKED_ALLOCATORS: [&str; 9] = [
+    "_rjem_malloc",
+    "_rjem_mallocx",
+    "je_malloc",
+    "je_mallocx",
+    "mi_malloc",
+    "mi_malloc_aligned",
+    "tc_malloc",
+    "sn_rust_alloc",
+    "rpmalloc",
+];
 
 pub(super) struct LoadedModule {
-    id: ModuleId,
+    pub(super) id: ModuleId,
     kind: ModuleKind,
     path: PathBuf,
     pub(super) table: Option<UnwindTable>,
     /// Why there is no table, until that has been said.
     trouble: Cell<Option<String>>,
+    blind_spot: OnceCell<BlindSpot>,
+    /// In the agent, the code of its own work.
+    logging: Range<u64>,
+}
+
+impl LoadedModule {
+    pub(super) fn is_agent(&self) -> bool {
+        self.kind == ModuleKind::Agent
+    }
+
+    pub(super) fn is_logging(&self, address: FileAddress) -> bool {
+        self.logging.contains(&address.0)
+    }
+
+    /// What this executable allocates without calling `malloc`.
+    pub(super) fn blind_spot(&self) -> BlindSpot {
+        *self.blind_spot.get_or_init(|| match self.table.as_ref().map(UnwindTable::image) {
+            Some(image) if image.has_section(".go.buildinfo") => BlindSpot::Go,
+            Some(image) if image.definition_of(&LINKED_ALLOCATORS).is_some() => {
+                BlindSpot::LinkedAllocator
+            }
+            _ => BlindSpot::None,
+        })
+    }
 }
 
 #[derive(Default)]
@@ -59,8 +97,19 @@ impl Modules {
         Region { start, end: start.saturating_add(mapping.size), bias, module }
     }
 
-    /// The mappings as they are now, for a process whose records were lost.
-    pub(super) fn read_address_space(&mut self, builder: &mut Builder, task: Task) -> AddressSpace {
+    /// A process whose records were lost gets its mappings as they are now.
+    pub(super) fn know_address_space(
+        &mut self,
+        builder: &mut Builder,
+        process: &mut LiveProcess,
+        task: Task,
+    ) {
+        if process.space.is_unknown() {
+            process.space = self.read_address_space(builder, task);
+        }
+    }
+
+    fn read_address_space(&mut self, builder: &mut Builder, task: Task) -> AddressSpace {
         let mut space = AddressSpace::default();
         let text = std::fs::read(task.proc_path("maps")).unwrap_or_default();
         let maps = MemoryMaps::from_buf_read(String::from_utf8_lossy(&text).as_bytes());
@@ -159,6 +208,7 @@ impl Modules {
             }
             Some("/dev/zero") => (ModuleKind::Anonymous, ANONYMOUS.into()),
             Some(path) => (ModuleKind::File, path.into()),
+            None if agent::is_agent(&mapping.path) => (ModuleKind::Agent, mapping.path.clone()),
             None => (ModuleKind::File, mapping.path.clone()),
         };
         let key = (mapping.identity.clone(), path);
@@ -168,7 +218,9 @@ impl Modules {
             return Rc::clone(known);
         }
         let image = match kind {
-            ModuleKind::File => open_mapped_file(task, mapping, &key.1, mapped_at).map(Some),
+            ModuleKind::File | ModuleKind::Agent => {
+                open_mapped_file(task, mapping, &key.1, mapped_at).map(Some)
+            }
             ModuleKind::Vdso => Ok(own_vdso(mapping.size)),
             _ => Ok(None),
         };
@@ -182,7 +234,12 @@ impl Modules {
             .as_ref()
             .err()
             .map(|why| format!("{path} {why}, so its code has no names and its stacks are cut."));
+        let agent = image.iter().flatten().find(|_| kind == ModuleKind::Agent);
         let module = Rc::new(LoadedModule {
+            logging: agent
+                .and_then(|agent| agent.definition_of(&[dwell_wire::heap::LOGGING_FUNCTION]))
+                .unwrap_or_default(),
+            blind_spot: OnceCell::new(),
             id: builder.module(Module { kind, path, build_id }),
             kind,
             path: key.1.clone(),

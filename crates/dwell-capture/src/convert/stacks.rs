@@ -14,7 +14,9 @@ use crate::sys;
 use crate::watch::stack_layouts::StackLayouts;
 
 const MAX_AGE_FOR_LIVE_MEMORY: Nanos = Nanos::from_millis(100);
-const UNKNOWN: &str = "[unknown]";
+pub(super) const UNKNOWN: &str = "[unknown]";
+/// The whole stack of what the agent does for the recording, so that no function of the program gets it.
+const OVERHEAD: &str = "[overhead]";
 /// Stands for the user stack while `execve` replaces it.
 const EXEC: &str = "[exec]";
 
@@ -30,11 +32,17 @@ pub(super) struct Stacks {
     found: Vec<FoundFrame>,
     /// Outermost first.
     frames: Vec<FrameId>,
+    overhead: Option<StackId>,
 }
 
 impl Stacks {
     pub(super) fn new(layouts: Arc<StackLayouts>) -> Self {
-        Self { layouts, found: Vec::new(), frames: Vec::new() }
+        Self { layouts, found: Vec::new(), frames: Vec::new(), overhead: None }
+    }
+
+    /// Of the stack that `intern` gave last.
+    pub(super) fn is_overhead(&self, stack: StackId) -> bool {
+        self.overhead == Some(stack)
     }
 
     pub(super) fn forget(&self, thread: Tid) {
@@ -52,9 +60,7 @@ impl Stacks {
         user: &UserStack,
         kernel: KernelFrames<'_>,
     ) -> StackId {
-        if process.space.is_unknown() {
-            process.space = modules.read_address_space(builder, task);
-        }
+        modules.know_address_space(builder, process, task);
         self.frames.clear();
         // Threads that the kernel starts for a process, such as io_uring's, have no user side.
         let position =
@@ -66,8 +72,20 @@ impl Stacks {
             self.frames.push(builder.named_frame(None, EXEC));
         } else if position.is_some() {
             ending = self.unwind(process, task, taken_at, user);
-            for &FoundFrame { address, .. } in self.found.iter().rev() {
+            for (depth, &FoundFrame { address, .. }) in self.found.iter().enumerate().rev() {
                 self.frames.push(match process.space.locate(address) {
+                    Some((module, address)) if module.is_agent() => {
+                        // Otherwise a hook has called the allocator, whose work is the program's.
+                        if depth == 0 || module.is_logging(address) {
+                            let frame = builder.named_frame(Some(module.id), OVERHEAD);
+                            return *self.overhead.insert(builder.push_frame(
+                                None,
+                                frame,
+                                Ending::Entry,
+                            ));
+                        }
+                        continue;
+                    }
                     Some((module, address)) => modules.frame(builder, module, address),
                     None => builder.named_frame(None, UNKNOWN),
                 });

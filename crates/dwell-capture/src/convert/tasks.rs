@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::Read;
 
 use dwell_format::{
-    Builder, Nanos, Pid, Process, ProcessId, Program, State, Switch, Thread, ThreadId, ThreadName,
-    Tid,
+    Builder, MemoryLevel, Nanos, Pid, Process, ProcessId, Program, State, Switch, Thread, ThreadId,
+    ThreadName, Tid,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -22,9 +22,27 @@ pub(super) struct LiveProcess {
     pub(super) space: AddressSpace,
     /// Inside `execve`, the saved user registers still belong to the old program.
     pub(super) is_executing: bool,
-    pub(super) peak_rss_bytes: u64,
+    /// What dwell's rings take of its resident memory.
+    pub(super) ring_bytes: u64,
+    memory: MemoryLevel,
     name: String,
     threads: FxHashSet<Tid>,
+}
+
+impl LiveProcess {
+    pub(super) fn note_memory(&mut self, builder: &mut Builder, time: Nanos, read: MemoryLevel) {
+        let rings = self.ring_bytes.min(read.shared);
+        let level = MemoryLevel {
+            process: self.id,
+            shared: read.shared - rings,
+            peak_resident: read.peak_resident.saturating_sub(rings),
+            ..read
+        };
+        if level != self.memory {
+            builder.events.memory_levels.push(MemoryLevel { time, ..level });
+            self.memory = level;
+        }
+    }
 }
 
 /// What is kept of a thread for the reports that trail its exit.
@@ -167,7 +185,7 @@ impl Tasks {
     pub(super) fn executed(&mut self, builder: &mut Builder, task: Task, name: &str, time: Nanos) {
         let (thread, process) = self.thread_and_process(builder, task, time);
         (process.space, process.is_executing) = (AddressSpace::default(), true);
-        process.name = name.to_owned();
+        (process.name, process.ring_bytes) = (name.to_owned(), 0);
         set_name(builder, thread, name, time);
         let command_line = command_line(task, name).map(|text| builder.string(&text));
         let program = Program {
@@ -239,7 +257,8 @@ fn new_process(
         id,
         space,
         is_executing: false,
-        peak_rss_bytes: 0,
+        ring_bytes: 0,
+        memory: MemoryLevel::default(),
         name: name.to_owned(),
         threads,
     }

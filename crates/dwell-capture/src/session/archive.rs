@@ -8,6 +8,7 @@ use dwell_format::{Builder, Nanos, Outcome, Writer};
 
 use super::Listener;
 use crate::convert::{Converter, Root};
+use crate::lanes::Inbox;
 use crate::sys;
 use crate::watch::Batch;
 use crate::watch::stack_layouts::StackLayouts;
@@ -33,10 +34,10 @@ impl<W: Write> Archive<W> {
         Ok(Self { writer, builder })
     }
 
-    /// Returning early, on a full disk, closes `inbox` and so stops the watcher too.
+    /// Returning early, on a full disk, closes both sources and so stops their threads too.
     pub(super) fn run(
         self,
-        inbox: Receiver<Batch>,
+        (batches, mut inbox): (Receiver<Batch>, Option<Inbox<'_>>),
         root: &OnceLock<Root>,
         layouts: Arc<StackLayouts>,
         outcome: &OnceLock<Outcome>,
@@ -45,14 +46,25 @@ impl<W: Write> Archive<W> {
     ) -> io::Result<W> {
         sys::priority::make_patient();
         let Self { mut writer, builder } = self;
-        let mut batches = inbox.into_iter().peekable();
+        let mut batches = batches.into_iter().peekable();
         batches.peek().ok_or_else(|| io::Error::other("the recorder failed to start"))?;
         let root = root.wait();
         let mut converter = Converter::new(builder, root, layouts);
         let (mut flushed_until, mut named_until) = (root.start, root.start);
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         for Batch { observations, until } in batches {
-            observations.into_iter().for_each(|observation| converter.convert(observation));
+            match &mut inbox {
+                Some(inbox) => {
+                    inbox.expect(until);
+                    observations
+                        .into_iter()
+                        .for_each(|observation| converter.convert_in_step(inbox, observation));
+                    converter.catch_up(inbox, until);
+                }
+                None => {
+                    observations.into_iter().for_each(|observation| converter.convert(observation))
+                }
+            }
             if until - named_until >= NAMING_INTERVAL {
                 named_until = until;
                 if until - root.start >= LONGEST_NAMING_DELAY
@@ -62,11 +74,16 @@ impl<W: Write> Archive<W> {
                 }
             }
             if until - flushed_until >= FLUSH_INTERVAL
-                || converter.builder.events.row_count() >= MAX_ROWS_PER_CHUNK
+                || converter.builder.events.row_count() + converter.builder.heap_events.row_count()
+                    >= MAX_ROWS_PER_CHUNK
             {
                 flushed_until = until;
                 writer.flush(&mut converter.builder, until - root.start)?;
             }
+        }
+        if let Some(mut inbox) = inbox {
+            inbox.finish();
+            converter.catch_up(&mut inbox, Nanos::MAX);
         }
         converter.exchange_names();
         let outcome = outcome.wait();

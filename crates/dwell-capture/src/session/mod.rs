@@ -2,7 +2,7 @@
 //!
 //! The calling thread waits for the program and passes signals on. The watcher drains the rings, and
 //! the archiver converts and writes. Neither can hold the program up: when they fall behind, the kernel
-//! drops records and counts them.
+//! drops records and counts them. The lane reader can, since a heap is only right with every call.
 
 mod archive;
 mod prepare;
@@ -21,6 +21,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit};
 
 use crate::convert::Root;
+use crate::lanes::Station;
 use crate::observation::Task;
 use crate::perf::drain::Drain;
 use crate::sys;
@@ -36,6 +37,7 @@ const COUNT_TICK: Nanos = Nanos::from_millis(5);
 const BATCHES_IN_FLIGHT: usize = 32;
 /// The longest name that the kernel keeps for a thread.
 const NAME_BYTES: usize = 15;
+const HEAP_SAMPLE_INTERVAL_BYTES: u64 = 16 << 10;
 
 pub struct Options {
     pub command: Vec<OsString>,
@@ -52,9 +54,28 @@ pub enum Purpose {
         frequency: u32,
         use_cycles: bool,
         exact_syscalls: bool,
+        heap: Option<HeapRecording>,
     },
     /// Counters and the ledger, without any stacks.
     Count,
+}
+
+#[derive(Clone, Copy)]
+pub enum HeapRecording {
+    All,
+    Sampled,
+}
+
+impl Purpose {
+    fn heap_interval(self) -> Option<u64> {
+        match self {
+            Self::Profile { heap: Some(HeapRecording::All), .. } => Some(0),
+            Self::Profile { heap: Some(HeapRecording::Sampled), .. } => {
+                Some(HEAP_SAMPLE_INTERVAL_BYTES)
+            }
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -93,7 +114,10 @@ pub fn record<W: Write + Send>(
     listener: &impl Listener,
 ) -> Result<Finished<W>, RecordError> {
     let signals = Signals::take_over()?;
-    let mut child = Child::fork(&options.command, &signals)?;
+    let mut notices = Vec::new();
+    let station = prepare::station(options.purpose, &mut notices)?;
+    let variables = prepare::variables(options.purpose, station.as_ref())?;
+    let mut child = Child::fork(&options.command, &variables, &signals)?;
     let pid = Pid(child.pid().as_raw_pid() as u32);
     // The child has its own copy of the limits by now.
     let hard_limit = rustix::process::getrlimit(Resource::Nofile).maximum;
@@ -103,7 +127,7 @@ pub fn record<W: Write + Send>(
     );
 
     sys::memory::keep_freed_buffers();
-    let prepared = prepare::prepare(options, pid)?;
+    let prepared = prepare::prepare(options, pid, notices)?;
     let archive = Archive::create(out, prepared.builder).map_err(RecordError::Output)?;
     let rings: Vec<Arc<Event>> =
         prepared.streams.iter().filter_map(|stream| stream.owner()).collect();
@@ -113,16 +137,28 @@ pub fn record<W: Write + Send>(
         stop: AtomicBool::new(false),
     };
     let with_stacks = matches!(options.purpose, Purpose::Profile { .. });
-    let watcher = Watcher::new(&shared, Arc::clone(&layouts), prepared.access, with_stacks)?;
+    let hub = station.as_ref().map(|station| &station.hub);
+    let watcher = Watcher::new(&shared, Arc::clone(&layouts), prepared.access, with_stacks, hub)?;
     let (root, outcome) = (OnceLock::new(), OnceLock::new());
 
     let (status, output) = std::thread::scope(|scope| {
-        let (batches, inbox) = mpsc::sync_channel(BATCHES_IN_FLIGHT);
+        let (batches, from_watcher) = mpsc::sync_channel(BATCHES_IN_FLIGHT);
+        let (from_program, lane_reader) = station.as_ref().map(Station::open).unzip();
+        if let Some(lane_reader) = lane_reader {
+            ThreadBuilder::new().name("lanes".into()).spawn_scoped(scope, lane_reader)?;
+        }
         let is_interrupted = || signals.next().is_some();
         let (root, outcome) = (&root, &outcome);
         let archiver =
             ThreadBuilder::new().name("archiver".into()).spawn_scoped(scope, move || {
-                archive.run(inbox, root, layouts, outcome, listener, is_interrupted)
+                archive.run(
+                    (from_watcher, from_program),
+                    root,
+                    layouts,
+                    outcome,
+                    listener,
+                    is_interrupted,
+                )
             })?;
         let tick = if with_stacks { PROFILE_TICK } else { COUNT_TICK };
         let watcher = ThreadBuilder::new()

@@ -1,17 +1,19 @@
 //! Decides what this machine lets a recording do, and opens its events.
 
+use std::ffi::OsString;
 use std::time::SystemTime;
 
 use dwell_format::{Access, Builder, Nanos, Notice, Pid, Sampler, Setup};
 use perf_event_open_sys::bindings::PERF_COUNT_HW_CPU_CYCLES;
 
 use super::{Options, Purpose, RecordError};
-use crate::machine;
+use crate::lanes::Station;
 use crate::perf::attributes::Source;
 use crate::perf::counters;
 use crate::perf::pmu::{self, CoreKind};
 use crate::perf::streams::{Plan, Stream, StreamError};
 use crate::perf::tracefs::Tracefs;
+use crate::{agent, machine};
 
 /// The kernel's sampling timer is never set shorter than 10 µs.
 const FASTEST_CLOCK_HERTZ: u64 = 100_000;
@@ -23,7 +25,45 @@ pub(super) struct Prepared {
     pub(super) builder: Builder,
 }
 
-pub(super) fn prepare(options: &Options, process: Pid) -> Result<Prepared, RecordError> {
+/// Where the program's marks and heap calls arrive. Only the heap is worth failing for.
+pub(super) fn station(
+    purpose: Purpose,
+    notices: &mut Vec<String>,
+) -> Result<Option<Station>, RecordError> {
+    if matches!(purpose, Purpose::Count) {
+        return Ok(None);
+    }
+    let trouble = |error| {
+        format!(
+            "dwell could not map memory to share with the program ({error}); see `ulimit -v` and `-f`"
+        )
+    };
+    match Station::new(purpose.heap_interval()) {
+        Err(error) if purpose.heap_interval().is_some() => {
+            Err(RecordError::Unsupported(trouble(error)))
+        }
+        station => Ok(station
+            .map_err(|error| notices.push(format!("No phase marks: {}.", trouble(error))))
+            .ok()),
+    }
+}
+
+/// What the program gets in its environment.
+pub(super) fn variables(
+    purpose: Purpose,
+    station: Option<&Station>,
+) -> std::io::Result<Vec<(&'static str, OsString)>> {
+    let stream = station
+        .map(|station| (dwell_wire::STREAM_VARIABLE, station.hub.address().to_string().into()));
+    let preload = purpose.heap_interval().map(|_| agent::preload_list()).transpose()?;
+    Ok(stream.into_iter().chain(preload.map(|list| ("LD_PRELOAD", list))).collect())
+}
+
+pub(super) fn prepare(
+    options: &Options,
+    process: Pid,
+    mut notices: Vec<String>,
+) -> Result<Prepared, RecordError> {
     let access = machine::best_access().map_err(refusal)?.min(options.access);
     let cpus = pmu::online_cpus()?;
     let cores = pmu::core_kinds(&cpus);
@@ -36,8 +76,7 @@ pub(super) fn prepare(options: &Options, process: Pid) -> Result<Prepared, Recor
         waking: None,
         syscalls: None,
     };
-    let mut notices = Vec::new();
-    if let Purpose::Profile { frequency, use_cycles, exact_syscalls } = options.purpose {
+    if let Purpose::Profile { frequency, use_cycles, exact_syscalls, .. } = options.purpose {
         let frequency = allowed_frequency(frequency.into(), &mut notices);
         plan.period = Some(Nanos(1_000_000_000 / frequency));
         plan.triggers = cycle_triggers(&plan.cpus, &cores, frequency).filter(|_| use_cycles);
@@ -68,6 +107,7 @@ pub(super) fn prepare(options: &Options, process: Pid) -> Result<Prepared, Recor
         weight_decimals: 0,
         exact_wakeups: plan.waking.is_some(),
         exact_syscalls: plan.syscalls.is_some(),
+        heap_interval: options.purpose.heap_interval(),
     });
     Ok(Prepared { streams, access, builder })
 }

@@ -32,7 +32,7 @@ pub(super) fn is_ignored(signal: i32) -> bool {
 
 /// # Safety
 ///
-/// Only for a forked child that is about to execute: it closes descriptors that others think are open.
+/// Only for a process that is about to execute: it closes descriptors that others think are open.
 pub(super) unsafe fn restore() {
     // SAFETY: Setting a default disposition installs no code, and the caller vouches for the descriptors.
     unsafe {

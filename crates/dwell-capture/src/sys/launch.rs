@@ -29,6 +29,54 @@ impl Status {
     }
 }
 
+/// A command's words and environment as `execvpe` takes them.
+struct Execution {
+    _strings: [Vec<CString>; 2],
+    pointers: [Vec<*const libc::c_char>; 2],
+}
+
+impl Execution {
+    /// `variables` are added to dwell's own environment.
+    fn new(command: &[OsString], variables: &[(&str, OsString)]) -> io::Result<Self> {
+        command.first().ok_or(io::ErrorKind::InvalidInput)?;
+        let kept =
+            std::env::vars_os().filter(|(name, _)| variables.iter().all(|(set, _)| name != set));
+        let environment =
+            kept.chain(variables.iter().map(|(name, value)| (name.into(), value.clone())));
+        let strings: [Vec<CString>; 2] = [
+            command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?,
+            environment
+                .map(|(name, value)| {
+                    CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
+                })
+                .collect::<Result<_, _>>()?,
+        ];
+        let pointers = strings
+            .each_ref()
+            .map(|list| list.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect());
+        Ok(Self { _strings: strings, pointers })
+    }
+
+    /// # Safety
+    ///
+    /// If it returns, the process must do no more than report the error and exit.
+    unsafe fn run(&self) -> io::Error {
+        let [arguments, environment] = &self.pointers;
+        // SAFETY: Both lists end with a null pointer, the first has a word, and the strings outlive them.
+        unsafe {
+            inherited::restore();
+            libc::execvpe(arguments[0], arguments.as_ptr(), environment.as_ptr());
+        }
+        io::Error::last_os_error()
+    }
+}
+
+/// Replaces dwell by the command. It returns only with an error, which the caller reports before it exits.
+pub fn become_command(command: &[OsString]) -> io::Error {
+    // SAFETY: A closed standard descriptor only makes that report fail.
+    Execution::new(command, &[]).map_or_else(|error| error, |execution| unsafe { execution.run() })
+}
+
 /// Dropped before `release`, the child exits without running the command.
 pub(crate) struct Child {
     pid: Pid,
@@ -36,12 +84,12 @@ pub(crate) struct Child {
 }
 
 impl Child {
-    pub(crate) fn fork(command: &[OsString], signals: &Signals) -> io::Result<Self> {
-        let words: Vec<CString> =
-            command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;
-        let program = words.first().ok_or(io::ErrorKind::InvalidInput)?;
-        let arguments: Vec<_> =
-            words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
+    pub(crate) fn fork(
+        command: &[OsString],
+        variables: &[(&str, OsString)],
+        signals: &Signals,
+    ) -> io::Result<Self> {
+        let execution = Execution::new(command, variables)?;
         let (gate, child_gate) = UnixStream::pair()?;
         // SAFETY: The child makes only async-signal-safe calls, and ends with `execvp` or `_exit`.
         let pid = check(unsafe { libc::fork() })?;
@@ -54,12 +102,8 @@ impl Child {
         drop(gate);
         if (&child_gate).write_all(&[0]).and_then(|()| (&child_gate).read_exact(&mut [0])).is_ok() {
             signals.restore_for_program();
-            // SAFETY: This is the forked child. `arguments` ends with a null pointer, and `words` outlives it.
-            unsafe {
-                inherited::restore();
-                libc::execvp(program.as_ptr(), arguments.as_ptr());
-            }
-            let errno = io::Error::last_os_error().raw_os_error().unwrap_or(libc::EINVAL);
+            // SAFETY: This is the forked child, which exits if the call returns.
+            let errno = unsafe { execution.run() }.raw_os_error().unwrap_or(libc::EINVAL);
             let _ = (&child_gate).write_all(&errno.to_ne_bytes());
         }
         // SAFETY: Ends the child without running the parent's exit handlers.

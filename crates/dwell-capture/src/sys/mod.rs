@@ -19,6 +19,18 @@ pub(crate) fn now() -> Nanos {
     nanos_of(rustix::time::clock_gettime(ClockId::Monotonic))
 }
 
+/// The processor's time-stamp counter, read after all earlier instructions and before all later ones.
+pub(crate) fn counter() -> u64 {
+    use std::arch::x86_64::{_mm_lfence, _rdtsc};
+    // SAFETY: Every x86-64 processor has both instructions.
+    unsafe {
+        _mm_lfence();
+        let ticks = _rdtsc();
+        _mm_lfence();
+        ticks
+    }
+}
+
 pub(crate) fn nanos_of(time: Timespec) -> Nanos {
     Nanos(time.tv_sec.max(0) as u64).times(1_000_000_000) + Nanos(time.tv_nsec.max(0) as u64)
 }

@@ -8,6 +8,7 @@ mod descriptor;
 mod exits;
 mod futex;
 mod kernel_wait;
+mod memory;
 mod owners;
 mod peers;
 pub(crate) mod proc_files;
@@ -24,11 +25,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use dwell_binary::arch::STACK_POINTER;
 use dwell_format::{Access, Nanos};
+use dwell_stream::Hub;
 
 use crate::observation::{Fact, Observation, StackSample, Task};
 use crate::perf::drain::Drain;
 use crate::{arch, sys};
 use exits::Exits;
+use memory::Memory;
 use owners::Owners;
 use peers::Peers;
 use proc_files::ProcFiles;
@@ -70,6 +73,7 @@ pub(crate) struct Watcher<'a> {
     peers: Option<Peers>,
     threads: Threads,
     files: ProcFiles,
+    memory: Memory<'a>,
     owners: Owners,
     exits: Exits,
     batch: Vec<Observation>,
@@ -84,6 +88,7 @@ impl<'a> Watcher<'a> {
         layouts: Arc<StackLayouts>,
         access: Access,
         with_stacks: bool,
+        hub: Option<&'a Hub>,
     ) -> io::Result<Self> {
         Ok(Self {
             shared,
@@ -92,6 +97,7 @@ impl<'a> Watcher<'a> {
             peers: with_stacks.then(Peers::start).transpose()?,
             threads: Threads::default(),
             files: ProcFiles::default(),
+            memory: Memory::new(hub),
             owners: Owners::default(),
             exits: Exits::default(),
             batch: Vec::new(),
@@ -139,8 +145,12 @@ impl<'a> Watcher<'a> {
             match &mut observation.fact {
                 Fact::Exited => {
                     self.files.forget(task.tid);
+                    if task.is_main_thread() {
+                        self.memory.forget(task.pid);
+                    }
                     self.exits.watch(task);
                 }
+                Fact::Renamed { by_exec: true, .. } => self.memory.forget(task.pid),
                 Fact::Sampled(sample) => {
                     copy_rest_of_stack(sample, task, &self.layouts);
                     name_descriptor(sample, task);
@@ -194,12 +204,10 @@ impl<'a> Watcher<'a> {
             }
             self.owners.poll(&self.threads, &mut report);
             peers.collect(&mut report);
-        } else {
-            for task in self.threads.processes_due_for_memory(now) {
-                proc_files::peak_rss_bytes(task)
-                    .into_iter()
-                    .for_each(|rss_bytes| report(task, Fact::PeakMemory { rss_bytes }));
-            }
+        }
+        for task in self.threads.processes_due_for_memory(now) {
+            let level = self.memory.read(task, &mut self.files);
+            level.into_iter().for_each(|level| report(task, Fact::MemoryRead(Box::new(level))));
         }
         for task in self.threads.due_for_scheduler_read(now, SCHEDULER_READS_PER_TICK) {
             let began = sys::now();

@@ -18,17 +18,19 @@ pub(crate) enum Entry {
     Syscall,
     Schedstat,
     Stack,
+    Status,
     Wchan,
 }
 
 impl Entry {
-    const ALL: [Self; 4] = [Self::Syscall, Self::Schedstat, Self::Stack, Self::Wchan];
+    const ALL: [Self; 5] = [Self::Syscall, Self::Schedstat, Self::Stack, Self::Status, Self::Wchan];
 
     fn name(self) -> &'static str {
         match self {
             Self::Syscall => "syscall",
             Self::Schedstat => "schedstat",
             Self::Stack => "stack",
+            Self::Status => "status",
             Self::Wchan => "wchan",
         }
     }
@@ -46,13 +48,17 @@ impl Default for ProcFiles {
         Self {
             open: FxHashMap::default(),
             capacity: (limit / 4).min(MAX_OPEN_FILES) as usize,
-            buffer: vec![0; 4096],
+            buffer: vec![0; 16 << 10],
         }
     }
 }
 
 impl ProcFiles {
     pub(crate) fn read(&mut self, task: Task, entry: Entry) -> io::Result<&str> {
+        str::from_utf8(self.read_bytes(task, entry)?).map_err(io::Error::other)
+    }
+
+    pub(crate) fn read_bytes(&mut self, task: Task, entry: Entry) -> io::Result<&[u8]> {
         let file = match self.open.remove(&(task.tid, entry)) {
             Some(file) => file,
             None => File::open(task.proc_path(entry.name()))?,
@@ -61,7 +67,7 @@ impl ProcFiles {
         if self.open.len() < self.capacity {
             self.open.insert((task.tid, entry), file);
         }
-        str::from_utf8(&self.buffer[..size]).map_err(io::Error::other)
+        Ok(&self.buffer[..size])
     }
 
     pub(crate) fn forget(&mut self, thread: Tid) {
@@ -90,18 +96,17 @@ pub(crate) fn stat(task: Task) -> Option<procfs::process::Stat> {
     FromRead::from_read(File::open(task.proc_path("stat")).ok()?).ok()
 }
 
-/// The value after `key` in a file of `key: value` lines. A thread's name in it may be any bytes.
+/// A thread's name in the file may be any bytes.
 pub(crate) fn field(task: Task, entry: &str, key: &str) -> Option<u64> {
-    let bytes = fs::read(task.proc_path(entry)).ok()?;
-    let text = String::from_utf8_lossy(&bytes);
+    value_after(&String::from_utf8_lossy(&fs::read(task.proc_path(entry)).ok()?), key)
+}
+
+/// In a text of `key: value` lines.
+pub(crate) fn value_after(text: &str, key: &str) -> Option<u64> {
     text.lines()
         .find_map(|line| line.strip_prefix(key))?
         .split_ascii_whitespace()
         .next()?
         .parse()
         .ok()
-}
-
-pub(crate) fn peak_rss_bytes(task: Task) -> Option<u64> {
-    field(task, "status", "VmHWM:")?.checked_mul(1024)
 }

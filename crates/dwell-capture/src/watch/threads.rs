@@ -34,6 +34,8 @@ struct Watched {
 struct WatchedProcess {
     threads: FxHashSet<Tid>,
     next_memory_read: Nanos,
+    /// Whether all of its threads slept when its memory was last read, and none has run since.
+    is_dormant: bool,
 }
 
 #[derive(Default)]
@@ -59,6 +61,7 @@ impl Threads {
                     .is_some_and(|since| time - since >= SLEEP_WORTH_A_READ);
                 if !std::mem::replace(&mut thread.is_in_active, true) {
                     self.active.push_back(task.tid);
+                    self.processes.entry(task.pid).and_modify(|process| process.is_dormant = false);
                 }
             }
             Fact::SwitchedOut { preempted: false, .. } => {
@@ -157,9 +160,16 @@ impl Threads {
     pub(super) fn processes_due_for_memory(&mut self, now: Nanos) -> Vec<Task> {
         // With many processes, each is read less often.
         let interval = MEMORY_READ_INTERVAL.times(1 + self.processes.len() as u64 / 8);
-        let due = self.processes.iter_mut().filter(|(_, process)| now >= process.next_memory_read);
+        let due = self
+            .processes
+            .iter_mut()
+            .filter(|(_, process)| !process.is_dormant && now >= process.next_memory_read);
         due.filter_map(|(&pid, process)| {
             process.next_memory_read = now + interval;
+            process.is_dormant = !process
+                .threads
+                .iter()
+                .any(|tid| self.threads.get(tid).is_some_and(|thread| thread.is_in_active));
             process.any_thread(pid)
         })
         .collect()

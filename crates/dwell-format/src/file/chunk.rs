@@ -23,6 +23,7 @@ pub(crate) const MAX_PAYLOAD_SIZE: u32 = 256 << 20;
 pub(crate) const DEFINITIONS: u16 = 1;
 pub(crate) const EVENTS: u16 = 2;
 pub(crate) const INDEX: u16 = 3;
+pub(crate) const HEAP: u16 = 4;
 
 /// The chunk carries every live thread's state, so reading can start at it.
 pub(crate) const RESUMABLE: u16 = 1;

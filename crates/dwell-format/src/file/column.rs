@@ -120,6 +120,27 @@ impl Number for u32 {
     }
 }
 
+impl Number for u8 {
+    fn to_number(&self) -> u64 {
+        (*self).into()
+    }
+
+    fn from_number(number: u64) -> Option<Self> {
+        number.try_into().ok()
+    }
+}
+
+/// In zigzag order.
+impl Number for i64 {
+    fn to_number(&self) -> u64 {
+        (self << 1 ^ self >> 63) as u64
+    }
+
+    fn from_number(number: u64) -> Option<Self> {
+        Some((number >> 1) as i64 ^ -((number & 1) as i64))
+    }
+}
+
 impl Number for bool {
     fn to_number(&self) -> u64 {
         (*self).into()

@@ -7,6 +7,7 @@ use super::chunk::{self, CHUNK_HEADER_SIZE, ChunkHeader, take_array};
 use super::table::Tables;
 use crate::model::definitions::Definitions;
 use crate::model::events::Events;
+use crate::model::heap::HeapEvents;
 use crate::model::units::{Nanos, Span};
 
 const CHUNKS_DECODED_AHEAD: usize = 4;
@@ -51,12 +52,13 @@ struct Located {
 pub struct Reader<R> {
     input: R,
     event_chunks: Vec<Located>,
+    heap_chunks: Vec<Located>,
 }
 
 impl<R: Read + Seek + Send> Reader<R> {
     pub fn open(mut input: R) -> Result<(Self, Recording), ReadError> {
         let size = input.seek(SeekFrom::End(0))?;
-        let mut reader = Self { input, event_chunks: Vec::new() };
+        let mut reader = Self { input, event_chunks: Vec::new(), heap_chunks: Vec::new() };
         reader.check_file_header(size)?;
         let (chunks, is_cut) = match reader.read_index(size) {
             Some(chunks) => (chunks, false),
@@ -67,6 +69,7 @@ impl<R: Read + Seek + Send> Reader<R> {
             match located.header.kind {
                 chunk::DEFINITIONS => reader.decode_into(located, &mut definitions)?,
                 chunk::EVENTS => reader.event_chunks.push(located),
+                chunk::HEAP => reader.heap_chunks.push(located),
                 _ => {}
             }
         }
@@ -87,7 +90,31 @@ impl<R: Read + Seek + Send> Reader<R> {
         range: Span,
         mut consume: impl FnMut(Events, f64),
     ) -> Result<(), ReadError> {
-        let wanted = self.chunks_for(range);
+        let mut is_first = true;
+        self.read_ahead(definitions, self.chunks_for(range), |mut events: Events, share_done| {
+            if !std::mem::take(&mut is_first) {
+                events.carried_switches.clear();
+                events.carried_waits.clear();
+            }
+            consume(events, share_done);
+        })
+    }
+
+    /// Passes on all heap calls in order. Each refers to earlier ones, so there is no starting in the middle.
+    pub fn read_heap(
+        &mut self,
+        definitions: &Definitions,
+        consume: impl FnMut(HeapEvents, f64),
+    ) -> Result<(), ReadError> {
+        self.read_ahead(definitions, self.heap_chunks.clone(), consume)
+    }
+
+    fn read_ahead<T: Tables + Default + Send>(
+        &mut self,
+        definitions: &Definitions,
+        wanted: Vec<Located>,
+        mut consume: impl FnMut(T, f64),
+    ) -> Result<(), ReadError> {
         let count = wanted.len();
         let (sender, receiver) = mpsc::sync_channel(CHUNKS_DECODED_AHEAD);
         std::thread::scope(|scope| {
@@ -99,12 +126,7 @@ impl<R: Read + Seek + Send> Reader<R> {
                 }
             })?;
             for (position, events) in receiver.into_iter().enumerate() {
-                let mut events = events?;
-                if position > 0 {
-                    events.carried_switches.clear();
-                    events.carried_waits.clear();
-                }
-                consume(events, (position + 1) as f64 / count as f64);
+                consume(events?, (position + 1) as f64 / count as f64);
             }
             Ok(())
         })
@@ -193,12 +215,12 @@ impl<R: Read + Seek + Send> Reader<R> {
         Ok((chunks, true))
     }
 
-    fn decode_events(
+    fn decode_events<T: Tables + Default>(
         &mut self,
         located: Located,
         definitions: &Definitions,
-    ) -> Result<Events, ReadError> {
-        let mut events = Events::default();
+    ) -> Result<T, ReadError> {
+        let mut events = T::default();
         self.decode_into(located, &mut events)?;
         if !events.refers_within(definitions) {
             let reason = "an event refers to something undefined";

@@ -48,6 +48,11 @@ impl<W: Write> Writer<W> {
             self.write_tables(chunk::DEFINITIONS, 0, Span::default(), &definitions)?;
         }
         let span = Span::new(self.covered_until, until.max(self.covered_until));
+        if builder.heap_events.row_count() > 0 {
+            self.write_tables(chunk::HEAP, 0, span, &builder.heap_events)?;
+            builder.heap_events.runs.clear();
+            builder.heap_events.calls.clear();
+        }
         if events.row_count() > 0 || !span.is_empty() {
             let flags = if self.carry_states(&mut events) { chunk::RESUMABLE } else { 0 };
             self.write_tables(chunk::EVENTS, flags, span, &events)?;

@@ -3,10 +3,11 @@
 use rustc_hash::FxHashMap;
 
 use super::definitions::{
-    Definitions, Ending, Frame, FrameName, Module, Process, Resource, Stack, Text, Thread,
+    Definitions, Ending, Frame, FrameName, Heap, Module, Process, Resource, Stack, Text, Thread,
 };
 use super::events::Events;
-use super::ids::{FrameId, ModuleId, ProcessId, ResourceId, StackId, StringId, ThreadId};
+use super::heap::HeapEvents;
+use super::ids::{FrameId, HeapId, ModuleId, ProcessId, ResourceId, StackId, StringId, ThreadId};
 use super::units::FileAddress;
 
 /// Rows that have ids must be added through the methods; all others are pushed directly.
@@ -14,6 +15,7 @@ use super::units::FileAddress;
 pub struct Builder {
     pub definitions: Definitions,
     pub events: Events,
+    pub heap_events: HeapEvents,
     strings: FxHashMap<Box<str>, StringId>,
     frames: FxHashMap<(ModuleId, FileAddress), FrameId>,
     named_frames: FxHashMap<(Option<ModuleId>, StringId), FrameId>,
@@ -22,6 +24,7 @@ pub struct Builder {
     modules: u32,
     processes: u32,
     threads: u32,
+    heaps: u32,
 }
 
 fn take_next(counter: &mut u32) -> u32 {
@@ -52,6 +55,11 @@ impl Builder {
     pub fn thread(&mut self, thread: Thread) -> ThreadId {
         self.definitions.threads.push(thread);
         ThreadId(take_next(&mut self.threads))
+    }
+
+    pub fn heap(&mut self, heap: Heap) -> HeapId {
+        self.definitions.heaps.push(heap);
+        HeapId(take_next(&mut self.heaps))
     }
 
     /// The resource, and whether this is its first use.

@@ -26,7 +26,7 @@ tables! {
         14 accounts: Account,
         15 teardowns: Teardown,
         16 counts: Count,
-        17 peak_memory: PeakMemory,
+        17 heaps: Heap,
         18 resources: Resource,
         19 resource_names: ResourceName,
         20 endpoints: Endpoint,
@@ -66,6 +66,8 @@ rows! {
         12 exact_wakeups: bool,
         /// Whether every system call has a `Syscall` row.
         13 exact_syscalls: bool,
+        /// The mean bytes between recorded allocations: zero for all of them, and absent for none.
+        14 heap_interval: Option<u64>,
     }
 
     /// How the recording ended. A recording that was cut short has none.
@@ -89,7 +91,7 @@ rows! {
         1 text: String,
     }
 
-    /// Records that the kernel dropped between two moments.
+    /// Records that the kernel or the program dropped between two moments.
     pub struct Loss {
         1 kind: LossKind,
         2 start: Nanos,
@@ -201,12 +203,6 @@ rows! {
         5 counting: Nanos,
     }
 
-    /// A process's resident high-water mark when last read: a lower bound of the final one.
-    pub struct PeakMemory {
-        1 process: ProcessId,
-        2 rss_bytes: u64,
-    }
-
     /// Something that threads wait for.
     pub struct Resource {
         1 kind: ResourceKind,
@@ -230,6 +226,17 @@ rows! {
         /// When it was first seen to. Children born later may have inherited the end.
         3 time: Nanos,
     }
+
+    /// The heap of one program in one process, from when the agent started in it until its exit or exec.
+    pub struct Heap {
+        1 process: ProcessId,
+        2 start: Nanos,
+        /// Its first blocks are its parent's, and have no numbers here.
+        3 is_forked: bool,
+        /// The library whose `malloc` served it.
+        4 allocator: Option<ModuleId>,
+        5 blind_spot: BlindSpot,
+    }
 }
 
 choices! {
@@ -251,9 +258,30 @@ choices! {
         Scheduling = 0,
         Samples = 1,
         Syscalls = 2,
+        Marks = 3,
+        Heap = 4,
     }
 
-    pub enum ModuleKind { Unknown = 0, File = 1, Kernel = 2, Vdso = 3, Anonymous = 4 }
+    /// What a program allocates without the agent seeing it.
+    pub enum BlindSpot {
+        None = 0,
+        /// Everything: the executable defines `malloc` itself.
+        OwnMalloc = 1,
+        /// What goes to an allocator that is linked in under other names.
+        LinkedAllocator = 2,
+        /// Go's own heap.
+        Go = 3,
+    }
+
+    pub enum ModuleKind {
+        Unknown = 0,
+        File = 1,
+        Kernel = 2,
+        Vdso = 3,
+        Anonymous = 4,
+        /// dwell's own library in the program. Its only frame is `[overhead]`.
+        Agent = 5,
+    }
 
     /// Why a stack ends where it does.
     pub enum Ending {

@@ -3,7 +3,7 @@
 //! Within a table, one thread's rows are in time order. The number before each table and field is its
 //! id in the file: never reuse one.
 
-use super::ids::{ResourceId, StackId, StringId, ThreadId};
+use super::ids::{HeapId, ProcessId, ResourceId, StackId, StringId, ThreadId};
 use super::units::Nanos;
 use crate::file::column::choices;
 use crate::file::table::{rows, tables};
@@ -23,6 +23,9 @@ tables! {
         10 carried_switches: Switch,
         /// The waits that belong to `carried_switches`.
         11 carried_waits: Wait,
+        12 marks: Mark,
+        13 memory_levels: MemoryLevel,
+        14 heap_levels: HeapLevel,
     }
 }
 
@@ -113,9 +116,58 @@ rows! {
         /// For a call whose purpose is to wake a thread: whether it did.
         6 woke: Option<bool>,
     }
+
+    /// What the program said of itself.
+    pub struct Mark {
+        1 time: Nanos,
+        2 thread: ThreadId,
+        3 kind: MarkKind,
+        4 name: Option<StringId>,
+        /// A counter's.
+        5 value: i64,
+    }
+
+    /// A process's memory in bytes, until its next row. dwell's own buffers in it are left out.
+    pub struct MemoryLevel {
+        1 time: Nanos,
+        2 process: ProcessId,
+        /// These three are resident.
+        3 anonymous: u64,
+        4 file: u64,
+        5 shared: u64,
+        /// The kernel's high-water mark of their sum since the last exec.
+        6 peak_resident: u64,
+        7 address_space: u64,
+        /// The part of the address space that `brk` made, where that could be read.
+        8 brk: Option<u64>,
+    }
+
+    /// A heap's live blocks, until its next row. In a sampled heap these are estimates.
+    pub struct HeapLevel {
+        1 time: Nanos,
+        2 heap: HeapId,
+        3 live_bytes: u64,
+        4 live_blocks: u64,
+        /// The most live bytes since its last row.
+        5 peak_bytes: u64,
+        /// Since its start.
+        6 allocations: u64,
+    }
 }
 
 choices! {
+    pub enum MarkKind {
+        Instant = 0,
+        Begin = 1,
+        /// Of the thread's innermost phase that `Begin` opened.
+        End = 2,
+        Counter = 3,
+        /// Of a phase that lasts until the process ends.
+        BeginProcess = 4,
+        /// Marks were dropped here, so the thread's open phases may have ended.
+        Gap = 5,
+    }
+
     pub enum State {
         /// The thread lives on but cannot be watched, as after it executes a set-id program.
         Unknown = 0,
@@ -152,5 +204,7 @@ choices! {
         Stopped = 19,
         /// Inside the kernel for a reason that is none of the others.
         Kernel = 20,
+        /// For the recorder to read what the agent has written.
+        Overhead = 21,
     }
 }

@@ -4,7 +4,9 @@
 
 use std::ops::Index;
 
-use super::definitions::{Definitions, Frame, Module, Process, Resource, Stack, Text, Thread};
+use super::definitions::{
+    Definitions, Frame, Heap, Module, Process, Resource, Stack, Text, Thread,
+};
 use crate::file::column::Number;
 
 macro_rules! ids {
@@ -49,4 +51,5 @@ ids! {
     ProcessId => processes: Process,
     ThreadId => threads: Thread,
     ResourceId => resources: Resource,
+    HeapId => heaps: Heap,
 }

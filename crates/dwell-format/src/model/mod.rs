@@ -3,5 +3,6 @@
 pub(crate) mod builder;
 pub(crate) mod definitions;
 pub(crate) mod events;
+pub(crate) mod heap;
 pub(crate) mod ids;
 pub(crate) mod units;

@@ -1,6 +1,7 @@
 //! Lays text out for a terminal. Everything passes through `Screen`, which keeps names from acting as
 //! control codes and lines from overflowing.
 
+pub(crate) mod chart;
 pub mod numbers;
 mod table;
 pub mod text;
@@ -43,6 +44,11 @@ impl Screen {
     pub fn title(&mut self, title: &str) {
         self.gap();
         self.line(HEADING, &text::fit(&text::printable(title), self.width));
+    }
+
+    /// One plain line, cut to fit.
+    fn fitted(&mut self, line: &str) {
+        self.line(Style::new(), &text::fit(line, self.width));
     }
 
     pub fn heading(&mut self, heading: &str) {

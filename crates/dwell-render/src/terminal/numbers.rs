@@ -52,6 +52,9 @@ pub fn counted(number: u64, one: &str, many: &str) -> String {
 }
 
 pub fn bytes(bytes: u64) -> String {
+    if bytes < 1024 {
+        return format!("{bytes} B");
+    }
     let power = (bytes.checked_ilog2().unwrap_or(0) / 10).clamp(1, 4);
     three_digits(
         bytes as f64 / (1_u64 << (10 * power)) as f64,
@@ -72,6 +75,7 @@ pub fn plain_weight(weight: u64, unit: Unit) -> String {
 pub fn weight(weight: u64, unit: Unit) -> String {
     match unit {
         Unit::Nanoseconds => duration(Nanos(weight)),
+        Unit::Bytes => bytes(weight),
         Unit::Count { decimals: 0 } => count(weight),
         Unit::Count { .. } => plain_weight(weight, unit),
     }

@@ -1,7 +1,7 @@
 //! `report locks`.
 
 use dwell_analysis::views::locks::{self, HolderState, LockRow};
-use dwell_analysis::{Metric, Selection};
+use dwell_analysis::{Metric, Needs, Selection};
 use dwell_format::Nanos;
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ use crate::{json, words};
 pub(super) const VIEW: View = View {
     name: "locks",
     about: "Contended locks: who waited, and what the holder did meanwhile",
-    looks_ahead: true,
+    needs: Needs::Rest,
     has_stacks: true,
     text,
     json,

@@ -1,8 +1,11 @@
 //! The views of `dwell report`. A new one is a file here and a line in `VIEWS`.
 
-mod cpu;
+mod heap;
 mod locks;
+mod memory;
+mod metric;
 mod path;
+mod phases;
 mod stacks;
 mod summary;
 mod syscalls;
@@ -13,21 +16,24 @@ mod wakeups;
 use dwell_analysis::views::flat::Grouping;
 use dwell_analysis::views::quality::Quality;
 use dwell_analysis::views::tree::LookupError;
-use dwell_analysis::{NoSuchData, Selection};
+use dwell_analysis::{Metric, Needs, NoSuchData, Selection};
 use dwell_format::Nanos;
 use serde_json::{Value, json};
 
 use crate::terminal::{Screen, numbers};
 use crate::{json, notes};
 
-pub const VIEWS: [View; 8] = [
+pub const VIEWS: [View; 11] = [
     summary::VIEW,
-    cpu::VIEW,
+    metric::CPU_VIEW,
     waits::VIEW,
     path::VIEW,
     locks::VIEW,
     wakeups::VIEW,
     syscalls::VIEW,
+    heap::VIEW,
+    memory::VIEW,
+    phases::VIEW,
     threads::VIEW,
 ];
 
@@ -37,9 +43,8 @@ const NOTABLE_BORROWED_SHARE: f64 = 0.05;
 pub struct View {
     pub name: &'static str,
     pub about: &'static str,
-    /// Whether what it says of a range depends on what happened after it.
-    pub looks_ahead: bool,
-    /// Whether it shows a table of stacks, and so heeds `Options::layout`.
+    needs: Needs,
+    /// Whether it shows a table of stacks, and so heeds `Options::layout` and `Options::metric`.
     pub has_stacks: bool,
     text: fn(&Selection<'_>, &Options, &mut Screen) -> Result<(), ViewError>,
     json: fn(&Selection<'_>, &Options) -> Result<Value, ViewError>,
@@ -56,6 +61,8 @@ pub enum Layout {
 pub struct Options {
     /// Absent for the view's own overview.
     pub layout: Option<Layout>,
+    /// Shows this metric's stacks in place of the view's own.
+    pub metric: Option<Metric>,
     /// The most rows of a table in text, in place of the view's own choice. JSON has them all.
     pub limit: Option<usize>,
     pub shows_idle: bool,
@@ -70,6 +77,10 @@ pub enum ViewError {
 }
 
 impl View {
+    pub fn needs(&self, options: &Options) -> Needs {
+        options.metric.map_or(self.needs, Metric::needs)
+    }
+
     pub fn text(
         &self,
         selection: &Selection<'_>,
@@ -77,7 +88,10 @@ impl View {
         width: usize,
     ) -> Result<String, ViewError> {
         let mut screen = Screen::new(width);
-        (self.text)(selection, options, &mut screen)?;
+        match options.metric {
+            Some(metric) => metric::text(metric, selection, options, &mut screen)?,
+            None => (self.text)(selection, options, &mut screen)?,
+        }
         notes::warnings(selection.profile(), &Quality::at_a_glance(selection))
             .iter()
             .for_each(|warning| screen.warning(warning));
@@ -85,12 +99,18 @@ impl View {
     }
 
     pub fn json(&self, selection: &Selection<'_>, options: &Options) -> Result<Value, ViewError> {
-        let warnings = notes::warnings(selection.profile(), &Quality::at_a_glance(selection));
-        Ok(json::document(json::merge([
-            json!({ "view": self.name }),
-            (self.json)(selection, options)?,
-            json!({ "warnings": warnings }),
-        ])))
+        let mut body = match options.metric {
+            Some(metric) => metric::json(metric, selection, options)?,
+            None => (self.json)(selection, options)?,
+        };
+        let mut warnings = body["warnings"].as_array().cloned().unwrap_or_default();
+        warnings.extend(
+            notes::warnings(selection.profile(), &Quality::at_a_glance(selection))
+                .into_iter()
+                .map(Value::from),
+        );
+        body["warnings"] = warnings.into();
+        Ok(json::document(json::merge([json!({ "view": self.name }), body])))
     }
 }
 

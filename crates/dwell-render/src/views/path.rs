@@ -1,7 +1,7 @@
 //! `report path`.
 
 use dwell_analysis::views::path::{self, Chapter, ChapterPart, Path};
-use dwell_analysis::{Metric, PathCause, Selection};
+use dwell_analysis::{Metric, Needs, PathCause, Selection};
 use dwell_format::Nanos;
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ use crate::{json, words};
 pub(super) const VIEW: View = View {
     name: "path",
     about: "The chain of running and waiting that decided the elapsed time",
-    looks_ahead: true,
+    needs: Needs::Rest,
     has_stacks: true,
     text,
     json,
@@ -34,11 +34,17 @@ fn text(
 ) -> Result<(), ViewError> {
     let path = path::path(selection, 3)?;
     let (from, to) = (numbers::moment(path.extent.start), numbers::moment(path.extent.end));
-    screen.heading(&format!("Critical path: {}, from {from} to {to}", duration(path.total)));
+    let over = match selection.occurrences() {
+        count @ 2.. => format!(" over {} occurrences", numbers::count(count as u64)),
+        _ => String::new(),
+    };
+    screen.heading(&format!("Critical path: {}{over}, from {from} to {to}", duration(path.total)));
     if options.layout.is_none() {
         causes_text(&path, usize::MAX, screen);
-        screen.heading("In time order");
-        story_text(&path.story, screen);
+        if !path.story.is_empty() {
+            screen.heading("In time order");
+            story_text(&path.story, screen);
+        }
         screen.heading("By function");
     }
     let limit = options.limit.or(options.layout.is_none().then_some(FUNCTION_ROWS));
@@ -73,7 +79,7 @@ pub(super) fn causes_text(path: &Path, limit: usize, screen: &mut Screen) {
         table.row([duration(time), share(time, path.total), name.to_owned()]);
     }
     screen.table(&table);
-    super::say_what_is_borrowed(screen, path.borrowed, path.extent.length());
+    super::say_what_is_borrowed(screen, path.borrowed, path.total);
     if path.inferred_crossings > 0 {
         let (inferred, all) =
             (numbers::count(path.inferred_crossings), numbers::count(path.crossings));

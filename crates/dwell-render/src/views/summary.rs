@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use dwell_analysis::views::flat::Grouping;
 use dwell_analysis::views::ledger::Ledger;
 use dwell_analysis::views::quality::Quality;
-use dwell_analysis::views::{path, threads, waits};
-use dwell_analysis::{Activity, Metric, Profile, Selection};
+use dwell_analysis::views::{memory, path, phases, threads, waits};
+use dwell_analysis::{Activity, Metric, Needs, Profile, Selection};
 use dwell_format::{Access, Ending, Nanos, Sampler};
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ use crate::{json, words};
 pub(super) const VIEW: View = View {
     name: "summary",
     about: "Where the elapsed time went, on one screen",
-    looks_ahead: true,
+    needs: Needs::Rest,
     has_stacks: false,
     text,
     json,
@@ -29,6 +29,7 @@ const PATH_ROWS: usize = 5;
 const CODE_ROWS: usize = 6;
 const IMPORTED_CODE_ROWS: usize = 15;
 const WAIT_ROWS: usize = 3;
+const PHASES: usize = 4;
 /// Smaller parts of the ledger share one line. Sleep is left out of the whole, or a pool would hide them all.
 const NOTABLE_SHARE: f64 = 0.01;
 
@@ -60,6 +61,10 @@ fn text(
     }
     let ledger = Ledger::of(selection)?;
     screen.paragraph(&headline(selection, &ledger)?);
+
+    if selection.is_whole() {
+        memory_and_phases(selection)?.iter().for_each(|line| screen.paragraph(line));
+    }
 
     screen.heading("Critical path: what the elapsed time was spent on");
     super::path::causes_text(
@@ -106,12 +111,36 @@ fn headline(selection: &Selection<'_>, ledger: &Ledger) -> Result<String, ViewEr
     };
     Ok(format!(
         "{} elapsed{from}, {} of CPU time ({:.2} CPUs), {} in {}{ending}",
-        duration(extent.length()),
+        duration(selection.elapsed()),
         duration(ledger.cpu()),
-        ledger.cpu().share_of(extent.length()),
+        ledger.cpu().share_of(selection.elapsed()),
         counted(threads.len() as u64, "thread", "threads"),
         counted(processes as u64, "process", "processes"),
     ))
+}
+
+fn memory_and_phases(selection: &Selection<'_>) -> Result<Vec<String>, ViewError> {
+    let memory = memory::memory(selection)?;
+    let about = if selection.profile().setup().heap_interval > Some(0) { "about " } else { "" };
+    let resident = memory.peak.map(|peak| {
+        format!("Memory: {} resident at the peak.", numbers::bytes(peak.levels.resident()))
+    });
+    let heap = memory.peak_heap.zip(memory::allocations(selection)).map(|(peak, allocations)| {
+        format!(
+            "Heap: {about}{}, and {} live at the peak.",
+            counted(allocations, "allocation", "allocations"),
+            numbers::bytes(peak)
+        )
+    });
+    let mut outermost = phases::outermost(selection.profile());
+    let more = if outermost.len() > PHASES { ", and more" } else { "" };
+    outermost.truncate(PHASES);
+    let outermost: Vec<String> =
+        outermost.iter().map(|(name, time)| format!("{name} {}", duration(*time))).collect();
+    let phases =
+        (!outermost.is_empty()).then(|| format!("Phases: {}{more}.", outermost.join(", ")));
+    let memory = Vec::from_iter(resident.into_iter().chain(heap)).join(" ");
+    Ok(Some(memory).filter(|line| !line.is_empty()).into_iter().chain(phases).collect())
 }
 
 fn ledger_text(ledger: &Ledger, profile: &Profile, screen: &mut Screen) {
@@ -130,6 +159,7 @@ fn ledger_text(ledger: &Ledger, profile: &Profile, screen: &mut Screen) {
             Activity::Unsampled => "[unsampled]: too brief, or between samples",
             Activity::Switch => "[switch]: the kernel putting threads on a CPU",
             Activity::Exit => "[exit]: the kernel freeing what had ended",
+            Activity::Overhead => "[overhead]: recording the heap",
             Activity::AwaitingCpu if !profile.setup().exact_wakeups => "after waking; estimated",
             Activity::AwaitingCpu => "after waking",
             Activity::Stolen => "[stolen]: the hypervisor ran something else",
@@ -214,7 +244,7 @@ fn json(selection: &Selection<'_>, _options: &Options) -> Result<Value, ViewErro
         |time: Nanos| (quality.blocked > Nanos::ZERO).then(|| time.share_of(quality.blocked));
     let summary = json!({
         "command": setup.command,
-        "wall_ns": is_timed.then(|| selection.extent().length().0),
+        "wall_ns": is_timed.then(|| selection.elapsed().0),
         "access": setup.access.map(Access::name),
         "samples": quality.samples,
         "lost": is_timed.then(|| quality.lost()),

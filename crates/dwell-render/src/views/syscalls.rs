@@ -2,8 +2,8 @@
 
 use std::io;
 
-use dwell_analysis::Selection;
 use dwell_analysis::views::syscalls::{self, Counts, SyscallRow, Syscalls};
+use dwell_analysis::{Needs, Selection};
 use dwell_format::Nanos;
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ use crate::{json, words};
 pub(super) const VIEW: View = View {
     name: "syscalls",
     about: "Time in system calls, by call, file and caller",
-    looks_ahead: false,
+    needs: Needs::Range,
     has_stacks: false,
     text,
     json,

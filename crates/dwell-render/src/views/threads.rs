@@ -2,7 +2,7 @@
 
 use dwell_analysis::views::ledger::Ledger;
 use dwell_analysis::views::threads;
-use dwell_analysis::{Activity, Profile, Selection};
+use dwell_analysis::{Activity, Needs, Profile, Selection};
 use dwell_format::Nanos;
 use serde_json::{Value, json};
 
@@ -15,7 +15,7 @@ use crate::{json, words};
 pub(super) const VIEW: View = View {
     name: "threads",
     about: "Each thread's running, runnable and blocked time",
-    looks_ahead: false,
+    needs: Needs::Range,
     has_stacks: false,
     text,
     json,
@@ -62,7 +62,7 @@ fn text(
     Ok(())
 }
 
-/// The first five keys add up to the lifetime, and so do those under `parts`.
+/// The first six keys add up to the lifetime, and so do those under `parts`.
 pub(super) fn ledger_json(ledger: &Ledger, profile: &Profile) -> Value {
     let (user, kernel) = ledger.user_and_kernel(profile);
     let parts = words::ACTIVITIES.map(|activity| {
@@ -74,6 +74,7 @@ pub(super) fn ledger_json(ledger: &Ledger, profile: &Profile) -> Value {
         "runnable_ns": ledger.runnable().0,
         "blocked_ns": ledger.get(Activity::Blocked).0,
         "unknown_ns": ledger.get(Activity::Unknown).0,
+        "overhead_ns": ledger.get(Activity::Overhead).0,
         "parts": Value::from_iter(parts),
     })
 }

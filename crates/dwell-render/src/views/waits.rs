@@ -1,7 +1,7 @@
 //! `report waits`.
 
 use dwell_analysis::views::waits::{self, WaitRow};
-use dwell_analysis::{Metric, Selection};
+use dwell_analysis::{Metric, Needs, Selection};
 use dwell_format::Nanos;
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ use crate::{json, words};
 pub(super) const VIEW: View = View {
     name: "waits",
     about: "Time asleep: where, for what, and on what",
-    looks_ahead: true,
+    needs: Needs::Rest,
     has_stacks: true,
     text,
     json,

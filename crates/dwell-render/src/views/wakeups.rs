@@ -1,7 +1,7 @@
 //! `report wakeups`.
 
-use dwell_analysis::Selection;
 use dwell_analysis::views::wakeups::{self, WakerLabel, WakeupRow};
+use dwell_analysis::{Needs, Selection};
 use serde_json::{Value, json};
 
 use super::{Options, View, ViewError, say_what_is_left_out};
@@ -13,7 +13,7 @@ use crate::{json, words};
 pub(super) const VIEW: View = View {
     name: "wakeups",
     about: "Who wakes whom, how often, and for how much work",
-    looks_ahead: true,
+    needs: Needs::Rest,
     has_stacks: false,
     text,
     json,
@@ -44,7 +44,7 @@ fn text(
 ) -> Result<(), ViewError> {
     let (rows, limit) = (wakeups::rows(selection)?, options.limit.unwrap_or(ROWS));
     let total: u64 = rows.iter().map(|row| row.count).sum();
-    let per_second = total as f64 * 1e9 / selection.extent().length().0.max(1) as f64;
+    let per_second = total as f64 * 1e9 / selection.elapsed().0.max(1) as f64;
     screen.heading(&format!(
         "{}, {} a second",
         counted(total, "wake-up", "wake-ups"),

@@ -6,13 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use dwell_analysis::views::quality::Quality;
 use dwell_analysis::{Metric, Selection};
 use dwell_render::export::folded;
 
-use crate::arguments::Input;
+use crate::arguments::{Input, metric_parser};
 use crate::{console, loading};
 
 #[derive(Args)]
@@ -38,40 +37,40 @@ enum Format {
     Folded,
 }
 
-fn metric_parser() -> impl TypedValueParser<Value = Metric> {
-    PossibleValuesParser::new(Metric::ALL.map(Metric::name)).try_map(|name| {
-        Metric::ALL.into_iter().find(|metric| metric.name() == name).ok_or("no such metric")
+pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
+    loading::with_selection(&arguments.input, arguments.metric.needs(), |selection| {
+        export(selection, &arguments)
     })
 }
 
-pub(crate) fn run(
-    Arguments { format, metric, output, no_threads, input }: Arguments,
+fn export(
+    selection: &Selection<'_>,
+    Arguments { format, metric, output, no_threads, input }: &Arguments,
 ) -> anyhow::Result<()> {
-    let filter = input.filter()?;
-    let profile = loading::load_input(&input, &filter, metric.looks_ahead())?;
-    let selection = Selection::new(&profile, &filter)?;
-    let table = metric.table(&selection)?;
+    let table = metric.table(selection)?;
     let write = |out: &mut dyn Write| match format {
         Format::Folded => folded::write(&table, !no_threads, out),
     };
-    match output.filter(|path| path != Path::new("-")) {
+    match output.as_deref().filter(|&path| path != Path::new("-")) {
         None => console::to_stdout(write)?,
         Some(path) => {
             let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
             ensure!(
-                identity(&path) != identity(&input.input),
+                identity(path) != identity(&input.input),
                 "cannot write {}: it is the recording itself",
                 path.display()
             );
-            let written = File::create(&path)
+            let written = File::create(path)
                 .map(BufWriter::new)
                 .and_then(|mut out| write(&mut out).and_then(|()| out.flush()));
             written.with_context(|| format!("cannot write {}", path.display()))?;
         }
     }
     // The format has no place for them.
-    dwell_render::warnings(&profile, &Quality::at_a_glance(&selection))
+    let general = dwell_render::warnings(selection.profile(), &Quality::at_a_glance(selection));
+    dwell_render::metric_warnings(*metric, selection)
         .iter()
+        .chain(&general)
         .for_each(|warning| console::say(warning));
     Ok(())
 }

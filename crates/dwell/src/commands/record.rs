@@ -6,9 +6,9 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::Context;
-use clap::Args;
+use clap::{Args, ValueEnum};
 use dwell_analysis::{Filter, Selection};
-use dwell_capture::{Listener, Options, Purpose, Status};
+use dwell_capture::{HeapRecording, Listener, Options, Purpose, Status};
 use dwell_format::Span;
 use dwell_render::terminal::numbers;
 use dwell_render::views::{self, VIEWS};
@@ -29,6 +29,9 @@ pub(crate) struct Arguments {
     /// Stop recording after this long, such as 10s; the command runs on
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     duration: Option<Duration>,
+    /// Record the calls to the allocator too: all of them, or a sample by bytes
+    #[arg(long, value_name = "WHICH", num_args = 0..=1, require_equals = true, default_missing_value = "all")]
+    heap: Option<Heap>,
     /// Count every system call, with its errors and latency; needs the `full` access level
     #[arg(long)]
     syscalls: bool,
@@ -40,6 +43,12 @@ pub(crate) struct Arguments {
     quiet: bool,
     #[command(flatten)]
     program: Program,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Heap {
+    All,
+    Sampled,
 }
 
 struct Observer<'a> {
@@ -59,10 +68,16 @@ impl Listener for Observer<'_> {
 }
 
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
-    let Arguments { output, frequency, duration, syscalls, clock, quiet, program } = arguments;
+    let Arguments { output, frequency, duration, heap, syscalls, clock, quiet, program } =
+        arguments;
     let cannot_write = || format!("cannot write {}", output.display());
     let (destination, file) = Destination::create(&output).with_context(cannot_write)?;
-    let purpose = Purpose::Profile { frequency, use_cycles: !clock, exact_syscalls: syscalls };
+    let heap = heap.map(|heap| match heap {
+        Heap::All => HeapRecording::All,
+        Heap::Sampled => HeapRecording::Sampled,
+    });
+    let purpose =
+        Purpose::Profile { frequency, use_cycles: !clock, exact_syscalls: syscalls, heap };
     let options = Options { access: program.access(), command: program.command, purpose, duration };
     let observer = Observer {
         destination: &destination,
@@ -84,9 +99,10 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
     {
         // The program may have deleted or moved the file; that is no reason to hide its status.
         match summary(file) {
-            Ok(summary) => {
-                console::print_to_stderr(&format!("\n{summary}{}", next_steps(&output, size)))
-            }
+            Ok(summary) => console::print_to_stderr(&format!(
+                "\n{summary}{}",
+                next_steps(&output, size, heap.is_some())
+            )),
             Err(error) => {
                 console::say(&format!("cannot summarise {}: {error:#}", output.display()))
             }
@@ -96,7 +112,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
 }
 
 fn summary(file: std::fs::File) -> anyhow::Result<String> {
-    let profile = loading::load(file, Span::ALL, true)?;
+    let (_, profile) = loading::load(file, Span::ALL, true)?;
     let [summary, ..] = VIEWS;
     Ok(summary.text(
         &Selection::new(&profile, &Filter::default())?,
@@ -105,15 +121,17 @@ fn summary(file: std::fs::File) -> anyhow::Result<String> {
     )?)
 }
 
-fn next_steps(output: &Path, size: u64) -> String {
+fn next_steps(output: &Path, size: u64, has_heap: bool) -> String {
     let mut screen = dwell_render::terminal::Screen::new(console::width_of(io::stderr()));
     let input = if output == Path::new(DEFAULT_RECORDING) {
         String::new()
     } else {
         format!(" -i {}", shell_words::quote(&output.to_string_lossy()))
     };
+    let (first, others) =
+        if has_heap { ("heap", "memory, path, cpu") } else { ("path", "cpu, waits, locks") };
     screen.aside(&format!(
-        "Wrote {} ({}). Next: `dwell report path{input}`, or cpu, waits, locks.",
+        "Wrote {} ({}). Next: `dwell report {first}{input}`, or {others}.",
         output.display(),
         numbers::bytes(size)
     ));

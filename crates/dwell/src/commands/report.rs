@@ -4,11 +4,11 @@ use std::io;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use dwell_analysis::Selection;
+use dwell_analysis::Metric;
 use dwell_analysis::views::flat::Grouping;
 use dwell_render::views::{Layout, Options, VIEWS, View};
 
-use crate::arguments::{Input, wrong_usage};
+use crate::arguments::{Input, metric_parser, wrong_usage};
 use crate::{console, loading};
 
 #[derive(Args)]
@@ -25,6 +25,9 @@ pub(crate) struct Arguments {
     /// Include threads that only wait for work
     #[arg(long)]
     idle: bool,
+    /// Weigh the stacks by this, in place of the view's own metric
+    #[arg(long, value_parser = metric_parser(), help_heading = STACKS)]
+    metric: Option<Metric>,
     /// List self and inclusive time by this
     #[arg(long, value_name = "WHAT", group = "layout", help_heading = STACKS)]
     by: Option<By>,
@@ -38,7 +41,7 @@ pub(crate) struct Arguments {
     input: Input,
 }
 
-const STACKS: &str = "Layouts of cpu, waits, path and locks";
+const STACKS: &str = "Layouts of cpu, waits, path, locks and heap";
 
 #[derive(Clone, Copy, ValueEnum)]
 enum By {
@@ -54,7 +57,7 @@ fn view_parser() -> impl TypedValueParser<Value = View> {
 }
 
 pub(crate) fn run(
-    Arguments { view, json, limit, idle, by, tree, callers, input }: Arguments,
+    Arguments { view, json, limit, idle, metric, by, tree, callers, input }: Arguments,
 ) -> anyhow::Result<()> {
     let grouping = by.map(|by| match by {
         By::Function => Grouping::Function,
@@ -65,24 +68,24 @@ pub(crate) fn run(
         .map(Layout::Flat)
         .or(tree.then_some(Layout::Tree))
         .or(callers.map(Layout::Callers));
-    if layout.is_some() && !view.has_stacks {
+    if (layout.is_some() || metric.is_some()) && !view.has_stacks {
         return Err(wrong_usage(
-            "--by, --tree and --callers need a view with stacks, as in `dwell report cpu --tree`",
+            "--metric, --by, --tree and --callers need a view with stacks, as in `dwell report cpu --tree`",
         )
         .into());
     }
     let options = Options {
         layout,
+        metric,
         limit: limit.map(|limit| if limit == 0 { usize::MAX } else { limit }),
         shows_idle: idle,
     };
-    let filter = input.filter()?;
-    let profile = loading::load_input(&input, &filter, view.looks_ahead)?;
-    let selection = Selection::new(&profile, &filter)?;
-    if json {
-        let document = view.json(&selection, &options)?;
-        Ok(console::to_stdout(|out| console::write_json(out, &document))?)
-    } else {
-        Ok(console::print(&view.text(&selection, &options, console::width_of(io::stdout()))?)?)
-    }
+    loading::with_selection(&input, view.needs(&options), |selection| {
+        if json {
+            let document = view.json(selection, &options)?;
+            Ok(console::to_stdout(|out| console::write_json(out, &document))?)
+        } else {
+            Ok(console::print(&view.text(selection, &options, console::width_of(io::stdout()))?)?)
+        }
+    })
 }

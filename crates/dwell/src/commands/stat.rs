@@ -42,7 +42,7 @@ pub(crate) fn run(Arguments { json, output, program }: Arguments) -> anyhow::Res
     };
     let finished = dwell_capture::record(&options, Vec::new(), &Silent)
         .map_err(|error| super::naming_the_program(error, &options.command))?;
-    let profile = loading::load(Cursor::new(finished.output?), Span::ALL, false)?;
+    let (_, profile) = loading::load(Cursor::new(finished.output?), Span::ALL, false)?;
     let selection = Selection::new(&profile, &Filter::default())?;
     let text = if json {
         format!("{:#}\n", dwell_render::stat::json(&selection))

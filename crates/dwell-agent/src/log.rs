@@ -1,0 +1,153 @@
+//! Sends the thread's messages.
+
+use core::ffi::c_int;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use dwell_stream::{Error, Writer};
+use dwell_wire::PATIENCE;
+use dwell_wire::heap::{self, Call, Function, Hello};
+
+use crate::arch::{self, Caller};
+use crate::process::{self, Mode, Recorder};
+use crate::stack::Stack;
+use crate::thread::Busy;
+use crate::{rules, sampling};
+
+const CLOCK_MONOTONIC: c_int = 1;
+
+/// The threads of this process that have taken a lane.
+static THREADS: AtomicU32 = AtomicU32::new(0);
+
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub(crate) function: Function,
+    pub(crate) size: usize,
+    /// Zero for the allocator's usual one.
+    pub(crate) alignment: usize,
+}
+
+impl Request {
+    #[inline(always)]
+    pub(crate) fn of(function: Function, size: usize) -> Self {
+        Self { function, size, alignment: 0 }
+    }
+}
+
+pub enum Event {
+    /// Only makes sure that the thread has a lane.
+    Greeting,
+    Unloaded,
+    Resizing(usize),
+    Call {
+        request: Request,
+        address: usize,
+        caller: Caller,
+    },
+}
+
+unsafe extern "C" {
+    fn clock_gettime(clock: c_int, time: *mut [u64; 2]) -> c_int;
+}
+
+#[inline(always)]
+pub(crate) fn now(uses_counter: bool) -> u64 {
+    if uses_counter {
+        return arch::counter(THREADS.load(Relaxed) > 1);
+    }
+    let mut time = [0; 2];
+    // SAFETY: The call writes one `timespec`.
+    unsafe { clock_gettime(CLOCK_MONOTONIC, &mut time) };
+    time[0] * 1_000_000_000 + time[1]
+}
+
+/// The recorder knows this function by name, and counts the time in it as overhead.
+#[inline(never)]
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+pub extern "C" fn dwell_agent_log(busy: &Busy, event: &Event) {
+    let Some(recorder) = process::recorder() else { return };
+    let thread = busy.0;
+    // SAFETY: `Busy` makes this the only reference to the writer, which is initialised if `has_writer`.
+    let writer = unsafe {
+        let slot = &mut *thread.writer.get();
+        if thread.has_writer.get() && !slot.assume_init_ref().is_inherited() {
+            Ok(slot.assume_init_mut())
+        } else {
+            connect(busy, recorder).map(|writer| slot.write(writer))
+        }
+    };
+    match writer.and_then(|writer| send(writer, recorder, event)) {
+        Ok(()) | Err(Error::TimedOut | Error::NoLane | Error::Forked) => {}
+        Err(_) => process::switch_to(Mode::Off),
+    }
+}
+
+#[cold]
+fn connect(busy: &Busy, recorder: &'static Recorder) -> Result<Writer<'static>, Error> {
+    if busy.0.has_writer.replace(false) {
+        THREADS.store(0, Relaxed);
+        sampling::restart(busy.0);
+    }
+    let mut writer = recorder.port.writer()?;
+    if writer.scratch().len() < size_of::<Stack>() {
+        return Err(Error::BadShape);
+    }
+    THREADS.fetch_add(1, SeqCst);
+    let hello = Hello { is_forked: process::getpid() != recorder.pid, ..recorder.hello };
+    send_words(
+        &mut writer,
+        heap::HELLO,
+        now(recorder.uses_counter),
+        hello.to_words(),
+        [].into_iter(),
+    )?;
+    busy.0.has_writer.set(true);
+    Ok(writer)
+}
+
+#[inline(always)]
+fn send(writer: &mut Writer<'_>, recorder: &Recorder, event: &Event) -> Result<(), Error> {
+    let time = now(recorder.uses_counter);
+    match *event {
+        Event::Greeting => Ok(()),
+        Event::Unloaded => {
+            rules::forget_all();
+            send_words(writer, heap::UNLOADED, time, [], [].into_iter())
+        }
+        Event::Resizing(address) => {
+            send_words(writer, heap::RESIZING, time, [address as u64], [].into_iter())
+        }
+        Event::Call { request: Request { function, size, alignment }, address, caller } => {
+            // SAFETY: The scratch is large enough, aligned and this thread's, and the hook is still running.
+            let (stack, kept) = unsafe {
+                let stack: &mut Stack = writer.scratch().cast().as_mut();
+                let kept = stack.walk(caller);
+                (stack, kept)
+            };
+            let alignment =
+                (usize::BITS - alignment.saturating_sub(1).leading_zeros()).min(63) as u8;
+            let tag =
+                Call { function, alignment, ending: stack.ending(), kept_frames: kept as u16 }
+                    .to_tag();
+            let sent =
+                send_words(writer, tag, time, [address as u64, size as u64], stack.after(kept));
+            sent.inspect_err(|_| stack.forget())
+        }
+    }
+}
+
+#[inline(always)]
+fn send_words<const N: usize>(
+    writer: &mut Writer<'_>,
+    tag: u32,
+    time: u64,
+    fields: [u64; N],
+    rest: impl ExactSizeIterator<Item = u64>,
+) -> Result<(), Error> {
+    let mut draft = writer.reserve_or_drop(8 * (1 + N + rest.len()), PATIENCE)?;
+    draft.write_words(0, [time]);
+    draft.write_words(1, fields);
+    draft.write_words(1 + N, rest);
+    draft.commit(tag);
+    Ok(())
+}

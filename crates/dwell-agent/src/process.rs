@@ -1,0 +1,134 @@
+//! The agent's start, and what all threads share.
+
+use core::cell::UnsafeCell;
+use core::ffi::c_int;
+use core::sync::atomic::AtomicU8;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use dwell_stream::Port;
+use dwell_wire::heap::Hello;
+use dwell_wire::{STREAM_VARIABLE, Settings};
+
+use crate::log::{self, Event};
+use crate::thread::{Busy, Thread};
+use crate::{bypasses, hooks, loader};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Unstarted,
+    /// The next allocator is known, and the environment is not yet.
+    Resolved,
+    /// A hook is being called to see whether calls reach it.
+    Probing,
+    All,
+    Sampled,
+    Off,
+}
+
+pub(crate) struct Recorder {
+    pub(crate) port: Port,
+    pub(crate) uses_counter: bool,
+    pub(crate) interval: u64,
+    pub(crate) pid: c_int,
+    pub(crate) hello: Hello,
+}
+
+struct Once(UnsafeCell<Option<Recorder>>);
+
+// SAFETY: It is written only before the process has a second thread, since starting one allocates.
+unsafe impl Sync for Once {}
+
+static MODE: AtomicU8 = AtomicU8::new(Mode::Unstarted as u8);
+static RECORDER: Once = Once(UnsafeCell::new(None));
+
+unsafe extern "C" {
+    pub(crate) safe fn getpid() -> c_int;
+    safe fn __errno_location() -> *mut c_int;
+    fn pthread_atfork(before: usize, in_parent: usize, in_child: extern "C" fn()) -> c_int;
+}
+
+#[used]
+// SAFETY: The loader calls each entry of this section as a C function.
+#[cfg_attr(preloaded, unsafe(link_section = ".init_array"))]
+pub static CONSTRUCTOR: extern "C" fn() = construct;
+
+extern "C" fn construct() {
+    // A child takes its lane at once. Otherwise a child of its own `vfork` could take it, under the wrong id.
+    extern "C" fn greet() {
+        if let Some(busy) = Thread::current().enter().filter(is_recording) {
+            log::dwell_agent_log(&busy, &Event::Greeting);
+        }
+    }
+    greet();
+    let _busy = Thread::current().enter();
+    // SAFETY: The handler is safe to run in any forked child.
+    unsafe { pthread_atfork(0, 0, greet) };
+}
+
+#[inline(always)]
+pub(crate) fn is_in(mode: Mode) -> bool {
+    MODE.load(Acquire) == mode as u8
+}
+
+pub(crate) fn switch_to(mode: Mode) {
+    MODE.store(mode as u8, Release);
+}
+
+#[inline(always)]
+pub(crate) fn recorder() -> Option<&'static Recorder> {
+    // SAFETY: See `Once`.
+    unsafe { &*RECORDER.0.get() }.as_ref()
+}
+
+/// Starts the agent if it has not started.
+#[inline(always)]
+pub(crate) fn is_recording(busy: &Busy) -> bool {
+    if MODE.load(Relaxed) <= Mode::Resolved as u8 {
+        start(busy);
+    }
+    is_in(Mode::All) || is_in(Mode::Sampled)
+}
+
+pub(crate) fn set_errno(value: c_int) {
+    // SAFETY: `errno` is this thread's own.
+    unsafe { __errno_location().write(value) };
+}
+
+#[cold]
+fn start(busy: &Busy) {
+    // SAFETY: `errno` is this thread's own.
+    let errno = unsafe { __errno_location().read() };
+    if is_in(Mode::Unstarted) {
+        hooks::resolve();
+        bypasses::resolve();
+        loader::start();
+        switch_to(Mode::Resolved);
+    }
+    if loader::has_environment() {
+        let recorder = connect();
+        let mode = match &recorder {
+            Some(Recorder { hello: Hello { sees_malloc: false, .. }, .. }) | None => Mode::Off,
+            Some(Recorder { interval: 0, .. }) => Mode::All,
+            Some(_) => Mode::Sampled,
+        };
+        // SAFETY: See `Once`.
+        unsafe { RECORDER.0.get().write(recorder) };
+        switch_to(mode);
+        log::dwell_agent_log(busy, &Event::Greeting);
+    }
+    set_errno(errno);
+}
+
+fn connect() -> Option<Recorder> {
+    let port = Port::open(loader::variable(STREAM_VARIABLE)?).ok()?;
+    let Settings { uses_counter, heap_interval } = Settings::from_words(port.shape().settings);
+    let interval = heap_interval?;
+    let hello = Hello {
+        started: log::now(uses_counter),
+        is_forked: false,
+        sees_malloc: hooks::is_reached(),
+        allocator: hooks::next_malloc() as u64,
+        executable: loader::executable_entry(),
+    };
+    Some(Recorder { port, uses_counter, interval, pid: getpid(), hello })
+}

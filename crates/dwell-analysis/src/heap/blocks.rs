@@ -1,0 +1,57 @@
+//! One heap's live blocks by number. Most die young, and never reach the hash table.
+
+use std::collections::VecDeque;
+
+use dwell_format::{BlockNumbers, Nanos, Released};
+use rustc_hash::FxHashMap;
+
+const RECENT_BLOCKS: usize = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub(super) struct Block {
+    pub(super) size: u64,
+    pub(super) time: Nanos,
+    pub(super) site: u32,
+}
+
+impl Block {
+    pub(super) const UNSELECTED: u32 = u32::MAX;
+    const FREED: u32 = u32::MAX - 1;
+}
+
+#[derive(Default)]
+pub(super) struct Blocks {
+    numbers: BlockNumbers,
+    /// The newest last.
+    recent: VecDeque<Block>,
+    older: FxHashMap<u64, Block>,
+}
+
+impl Blocks {
+    #[inline]
+    pub(super) fn make(&mut self, block: Block) {
+        let number = self.numbers.make();
+        if self.recent.len() == RECENT_BLOCKS
+            && let Some(oldest) = self.recent.pop_front().filter(|block| block.site != Block::FREED)
+        {
+            self.older.insert(number - RECENT_BLOCKS as u64, oldest);
+        }
+        self.recent.push_back(block);
+    }
+
+    /// What the code names and, if that is a live block, the block and whether it is the newest.
+    #[inline]
+    pub(super) fn release(&mut self, code: u64) -> (Released, Option<(Block, bool)>) {
+        let released = self.numbers.decode(code);
+        let Released::Block(number) = released else { return (released, None) };
+        let age = self.numbers.made().wrapping_sub(number) as usize;
+        let position = self.recent.len().wrapping_sub(age);
+        let block = match self.recent.get_mut(position) {
+            Some(block) => {
+                Some(Block { site: std::mem::replace(&mut block.site, Block::FREED), ..*block })
+            }
+            None => self.older.remove(&number),
+        };
+        (released, block.filter(|block| block.site != Block::FREED).map(|block| (block, age == 1)))
+    }
+}

@@ -1,0 +1,87 @@
+//! Which programs' heaps were seen, and how each ended.
+
+use std::collections::BTreeSet;
+
+use dwell_format::{BlindSpot, Heap, Nanos, ProcessId, ThreadId};
+
+use crate::profile::Profile;
+use crate::selection::Selection;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Exited,
+    /// An exec replaced it, so what was live is no leak.
+    Executed,
+    Outlived,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unseen {
+    /// The loader did not load the agent, or that could not reach the recorder.
+    NoAgent,
+    Partly(BlindSpot),
+}
+
+fn execs(profile: &Profile) -> BTreeSet<(ProcessId, Nanos)> {
+    let programs = profile.definitions.programs.iter().filter(|program| program.executed);
+    programs.map(|program| (program.process, program.time)).collect()
+}
+
+fn next_in(set: &BTreeSet<(ProcessId, Nanos)>, process: ProcessId, after: Nanos) -> Option<Nanos> {
+    set.range((process, after + Nanos(1))..=(process, Nanos::MAX)).next().map(|&(_, time)| time)
+}
+
+/// By `HeapId`, with the time of each heap's end.
+pub(crate) fn fates(profile: &Profile) -> Vec<(Fate, Nanos)> {
+    let execs = execs(profile);
+    let fate = |heap: &Heap| {
+        let executed = next_in(&execs, heap.process, heap.start).map(|time| (Fate::Executed, time));
+        let exited = || profile.process_end(heap.process).map(|time| (Fate::Exited, time));
+        executed.or_else(exited).unwrap_or((Fate::Outlived, Nanos::MAX))
+    };
+    profile.definitions.heaps.iter().map(fate).collect()
+}
+
+/// The selected programs' heaps of which the agent saw anything, with each process's main thread.
+pub(crate) fn seen<'a>(
+    selection: &Selection<'a>,
+) -> impl Iterator<Item = (usize, &'a Heap, ThreadId)> {
+    let (profile, selected) = (selection.profile, selection.programs());
+    profile.definitions.heaps.iter().enumerate().filter_map(move |(index, heap)| {
+        let main = profile.family.of(heap.process).main?;
+        let name = profile.thread(main).epoch_at(heap.start)?.process_name;
+        (heap.blind_spot != BlindSpot::OwnMalloc && selected.contains(&(heap.process, name)))
+            .then_some((index, heap, main))
+    })
+}
+
+/// The names of the selected programs whose heap the agent was to see and did not.
+pub(crate) fn unseen<'a>(selection: &Selection<'a>) -> BTreeSet<(Unseen, &'a str)> {
+    let (profile, mut unseen) = (selection.profile, BTreeSet::new());
+    if profile.setup.heap_interval.is_none() {
+        return unseen;
+    }
+    let (definitions, execs, selected) =
+        (&profile.definitions, execs(profile), selection.programs());
+    let mut heaps: Vec<_> = definitions
+        .heaps
+        .iter()
+        .map(|heap| ((heap.process, heap.start), heap.blind_spot))
+        .collect();
+    heaps.sort_unstable();
+    let executed = definitions.programs.iter().filter(|program| program.executed);
+    for program in
+        executed.filter(|program| selected.contains(&(program.process, Some(program.name))))
+    {
+        let until = next_in(&execs, program.process, program.time).unwrap_or(Nanos::MAX);
+        let first =
+            heaps.get(heaps.partition_point(|&(key, _)| key < (program.process, program.time)));
+        let why = match first.filter(|&&(key, _)| key < (program.process, until)) {
+            Some((_, BlindSpot::None)) => continue,
+            Some(&(_, blind_spot)) => Unseen::Partly(blind_spot),
+            None => Unseen::NoAgent,
+        };
+        unseen.insert((why, profile.text(program.name)));
+    }
+    unseen
+}

@@ -1,0 +1,172 @@
+//! Gives the ids of the recording to what the program sent.
+
+use dwell_format::{
+    BlindSpot, Ending, Heap, HeapCall, HeapId, HeapLevel, HeapRun, Mark, Nanos, RuntimeAddress,
+    StackId, StringId, ThreadId,
+};
+use dwell_wire::heap::Hello;
+
+use super::Converter;
+use super::stacks::UNKNOWN;
+use crate::lanes::{Inbox, Item, News, Next, Parent};
+use crate::observation::{Fact, Observation, Task};
+
+const FOREIGN: &str = "Marks or heap calls came from a process that dwell could not identify, as one in another pid \
+                       namespace. They are left out.";
+
+/// Each list is by the lane reader's numbers.
+#[derive(Default)]
+pub(super) struct Deliveries {
+    names: Vec<StringId>,
+    /// With its first thread. Absent for a process that is not recorded.
+    heaps: Vec<Option<(HeapId, ThreadId)>>,
+    stacks: Vec<(StackId, Ending)>,
+    /// The runs of the delivery in hand, with their first calls.
+    runs: Vec<(Option<HeapRun>, usize)>,
+}
+
+impl Converter {
+    /// Converts what the program sent before the observation, and then that.
+    pub(crate) fn convert_in_step(&mut self, inbox: &mut Inbox<'_>, observation: Observation) {
+        let Observation { time, task, .. } = observation;
+        self.catch_up(inbox, time);
+        let has_exited = matches!(observation.fact, Fact::Exited);
+        let has_executed = matches!(observation.fact, Fact::Renamed { by_exec: true, .. });
+        self.convert(observation);
+        if has_exited {
+            inbox.thread_ended(task.tid);
+        }
+        if has_executed || has_exited && self.tasks.process(task.pid).is_none() {
+            inbox.program_ended(task.pid, time);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn catch_up(&mut self, inbox: &mut Inbox<'_>, until: Nanos) {
+        while let Some(next) = inbox.next_before(until) {
+            match next {
+                Next::Item(item) => self.take_item(item),
+                Next::Calls(calls) => self.take_calls(&calls),
+            }
+        }
+    }
+
+    #[inline]
+    fn take_item(&mut self, Item { time: boot_time, task, news }: Item) {
+        let time = boot_time - self.start;
+        let Self { builder, tasks, deliveries, .. } = self;
+        match news {
+            News::Name(name) => deliveries.names.push(builder.string(&name)),
+            News::Mark { kind, name, value } => match tasks.latest_id(task.tid) {
+                Some(thread) => {
+                    let name = name.map(|name| deliveries.names[name as usize]);
+                    builder.events.marks.push(Mark { time, thread, kind, name, value });
+                }
+                None => self.notice(FOREIGN.into()),
+            },
+            News::Heap(hello) => {
+                let heap = self.define_heap(task, time, &hello);
+                self.deliveries.heaps.push(heap);
+                if heap.is_none() {
+                    self.notice(FOREIGN.into());
+                }
+            }
+            News::Stack { parent, address } => self.define_stack(task, parent, address),
+            News::Run { heap, first_call } => {
+                let run = deliveries.heaps[heap as usize].map(|(heap, first_thread)| HeapRun {
+                    time,
+                    thread: tasks.latest_id(task.tid).unwrap_or(first_thread),
+                    heap,
+                    calls: 0,
+                });
+                deliveries.runs.push((run, first_call));
+            }
+            News::Level(level) => {
+                let heap = deliveries.heaps[level.heap.index()];
+                builder.events.heap_levels.extend(heap.map(|(heap, _)| HeapLevel {
+                    time,
+                    heap,
+                    ..*level
+                }));
+            }
+            News::Touched(bytes) => {
+                if let Some(process) = tasks.process(task.pid) {
+                    process.ring_bytes = process.ring_bytes.saturating_add_signed(bytes);
+                }
+            }
+            News::Lost { kind, since, count } => self.convert(Observation {
+                time: boot_time,
+                task,
+                fact: Fact::Lost { kind, since, count },
+            }),
+            News::Trouble(text) => self.notice(text.into()),
+        }
+    }
+
+    fn define_heap(
+        &mut self,
+        task: Task,
+        start: Nanos,
+        hello: &Hello,
+    ) -> Option<(HeapId, ThreadId)> {
+        let (thread, process) = (self.tasks.live_id(task.tid)?, self.tasks.process(task.pid)?);
+        let module_at = |address| Some(process.space.locate(RuntimeAddress(address))?.0);
+        let blind_spot = match module_at(hello.executable) {
+            _ if !hello.sees_malloc => BlindSpot::OwnMalloc,
+            executable => executable.map(|module| module.blind_spot()).unwrap_or_default(),
+        };
+        let allocator = module_at(hello.allocator).map(|module| module.id);
+        let heap =
+            Heap { process: process.id, start, is_forked: hello.is_forked, allocator, blind_spot };
+        Some((self.builder.heap(heap), thread))
+    }
+
+    fn define_stack(&mut self, task: Task, parent: Parent, address: RuntimeAddress) {
+        let Self { builder, tasks, modules, deliveries, .. } = self;
+        let place = tasks.process(task.pid).and_then(|process| {
+            modules.know_address_space(builder, process, task);
+            process.space.locate(address)
+        });
+        let is_entry = || {
+            place.is_some_and(|(module, address)| {
+                module.table.as_ref().is_some_and(|table| table.is_entry_code(address))
+            })
+        };
+        let (caller, ending) = match parent {
+            Parent::Stack(number) => {
+                let (stack, ending) = deliveries.stacks[number as usize];
+                (Some(stack), ending)
+            }
+            Parent::None(Ending::NoUnwindInfo) if is_entry() => (None, Ending::Entry),
+            Parent::None(ending) => (None, ending),
+        };
+        let stack = match (place, caller) {
+            (Some((module, _)), Some(caller)) if module.is_agent() => caller,
+            (Some((module, address)), _) => {
+                let frame = modules.frame(builder, module, address);
+                builder.push_frame(caller, frame, ending)
+            }
+            (None, _) => {
+                let frame = builder.named_frame(None, UNKNOWN);
+                builder.push_frame(caller, frame, ending)
+            }
+        };
+        deliveries.stacks.push((stack, ending));
+    }
+
+    fn take_calls(&mut self, calls: &[HeapCall]) {
+        let (Deliveries { runs, stacks, .. }, out) =
+            (&mut self.deliveries, &mut self.builder.heap_events);
+        let ends = runs.iter().skip(1).map(|&(_, first)| first).chain([calls.len()]);
+        for ((run, first), end) in runs.iter().zip(ends) {
+            let Some(run) = run else { continue };
+            out.runs.push(HeapRun { calls: (end - first) as u32, ..*run });
+            out.calls.extend(
+                calls[*first..end]
+                    .iter()
+                    .map(|call| HeapCall { stack: stacks[call.stack.index()].0, ..*call }),
+            );
+        }
+        runs.clear();
+    }
+}

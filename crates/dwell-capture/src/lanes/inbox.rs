@@ -1,0 +1,96 @@
+//! The archiver's end: hands out the deliveries' items in step with the kernel's records.
+
+use std::sync::mpsc::{Receiver, Sender};
+
+use dwell_format::{HeapCall, Nanos, Pid, Tid};
+use dwell_stream::Hub;
+
+use super::{Delivery, Item, Request};
+
+pub(crate) enum Next {
+    Item(Item),
+    /// The calls of the runs handed out since the last of these.
+    Calls(Vec<HeapCall>),
+}
+
+pub(crate) struct Inbox<'a> {
+    hub: &'a Hub,
+    requests: Sender<Request>,
+    deliveries: Receiver<Delivery>,
+    items: std::vec::IntoIter<Item>,
+    calls: Vec<HeapCall>,
+    until: Nanos,
+}
+
+impl<'a> Inbox<'a> {
+    pub(super) fn new(
+        hub: &'a Hub,
+        requests: Sender<Request>,
+        deliveries: Receiver<Delivery>,
+    ) -> Self {
+        Self {
+            hub,
+            requests,
+            deliveries,
+            items: Default::default(),
+            calls: Vec::new(),
+            until: Nanos::ZERO,
+        }
+    }
+
+    /// Makes sure that the lanes will be read up to `time`, which has passed. Most programs never take one.
+    pub(crate) fn expect(&mut self, time: Nanos) {
+        if self.hub.claims() == 0 {
+            self.until = self.until.max(time);
+        } else {
+            self.ask(Request::Pass);
+        }
+    }
+
+    /// After this, `next_before(Nanos::MAX)` gives all that is left.
+    pub(crate) fn finish(&self) {
+        self.ask(Request::Finish);
+    }
+
+    /// `time` must have been expected.
+    #[inline]
+    pub(crate) fn next_before(&mut self, time: Nanos) -> Option<Next> {
+        loop {
+            if let Some(item) = self.items.as_slice().first() {
+                return if item.time < time { self.items.next().map(Next::Item) } else { None };
+            } else if !self.calls.is_empty() {
+                return Some(Next::Calls(std::mem::take(&mut self.calls)));
+            } else if self.until >= time {
+                return None;
+            }
+            let Delivery { until, items, calls, .. } = self.deliveries.recv().ok()?;
+            (self.until, self.items, self.calls) =
+                (until.max(self.until), items.into_iter(), calls);
+        }
+    }
+
+    pub(crate) fn thread_ended(&self, thread: Tid) {
+        self.tell(Request::ThreadEnded(thread));
+    }
+
+    pub(crate) fn program_ended(&self, process: Pid, time: Nanos) {
+        self.tell(Request::ProgramEnded(process, time));
+    }
+
+    fn tell(&self, request: Request) {
+        if self.hub.claims() > 0 {
+            let _ = self.requests.send(request);
+        }
+    }
+
+    fn ask(&self, request: Request) {
+        let _ = self.requests.send(request);
+        self.hub.wake();
+    }
+}
+
+impl Drop for Inbox<'_> {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}

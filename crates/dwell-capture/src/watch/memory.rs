@@ -1,0 +1,82 @@
+//! Reads how much memory a process has resident and mapped.
+
+use std::fs::File;
+use std::io::Read;
+
+use dwell_format::{MemoryLevel, Pid};
+use dwell_stream::Hub;
+use rustc_hash::FxHashMap;
+
+use super::proc_files::{self, Entry, ProcFiles};
+use crate::observation::Task;
+
+/// The `brk` area follows the executable's own few mappings, and the kernel formats only what is read.
+const MAPS_HEAD_BYTES: usize = 2048;
+const HUB_NAME: &str = "/memfd:dwell-stream (deleted)";
+
+#[derive(Default)]
+struct Known {
+    data_bytes: u64,
+    brk: Option<u64>,
+    /// What dwell's hub took of the address space, and how large that was then.
+    hub_bytes: u64,
+    address_space_then: u64,
+}
+
+pub(super) struct Memory<'a> {
+    hub: Option<&'a Hub>,
+    known: FxHashMap<Pid, Known>,
+}
+
+impl<'a> Memory<'a> {
+    pub(super) fn new(hub: Option<&'a Hub>) -> Self {
+        Self { hub, known: FxHashMap::default() }
+    }
+
+    pub(super) fn forget(&mut self, process: Pid) {
+        self.known.remove(&process);
+    }
+
+    /// Without its time and process. A process that is exiting has none.
+    pub(super) fn read(&mut self, task: Task, files: &mut ProcFiles) -> Option<MemoryLevel> {
+        let status = String::from_utf8_lossy(files.read_bytes(task, Entry::Status).ok()?);
+        let bytes = |key| proc_files::value_after(&status, key)?.checked_mul(1024);
+        let (address_space, data_bytes) = (bytes("VmSize:")?, bytes("VmData:")?);
+        let known = self.known.entry(task.pid).or_default();
+        if std::mem::replace(&mut known.data_bytes, data_bytes) != data_bytes {
+            known.brk = brk_bytes(task);
+        }
+        if let Some(hub) = self.hub.filter(|hub| hub.claims() > 0)
+            && address_space.abs_diff(known.address_space_then) >= hub.size() as u64 / 2
+        {
+            let maps = std::fs::read(task.proc_path("maps")).ok()?;
+            (known.hub_bytes, known.address_space_then) =
+                (bytes_named(&String::from_utf8_lossy(&maps), HUB_NAME), address_space);
+        }
+        Some(MemoryLevel {
+            anonymous: bytes("RssAnon:")?,
+            file: bytes("RssFile:")?,
+            shared: bytes("RssShmem:")?,
+            peak_resident: bytes("VmHWM:")?,
+            address_space: address_space.checked_sub(known.hub_bytes)?,
+            brk: known.brk,
+            ..MemoryLevel::default()
+        })
+    }
+}
+
+fn brk_bytes(task: Task) -> Option<u64> {
+    let mut buffer = [0; MAPS_HEAD_BYTES];
+    let size = File::open(task.proc_path("maps")).ok()?.read(&mut buffer).ok()?;
+    let head = String::from_utf8_lossy(&buffer[..size]);
+    let is_past_it = head.contains(".so") || head.contains("[stack]");
+    Some(bytes_named(&head, "[heap]")).filter(|&bytes| bytes > 0 || is_past_it)
+}
+
+fn bytes_named(maps: &str, name: &str) -> u64 {
+    let size = |line: &str| {
+        let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+        u64::from_str_radix(end, 16).ok()?.checked_sub(u64::from_str_radix(start, 16).ok()?)
+    };
+    maps.lines().filter(|line| line.ends_with(name)).filter_map(size).sum()
+}

@@ -1,0 +1,55 @@
+//! `report cpu`, and any view under `--metric`: one metric's stacks and nothing else.
+
+use dwell_analysis::{Metric, Needs, Selection, Unit};
+use serde_json::{Value, json};
+
+use super::{Options, View, ViewError, stacks};
+use crate::terminal::{Screen, numbers};
+use crate::{json, notes};
+
+pub(super) const CPU_VIEW: View = View {
+    name: "cpu",
+    about: "Time on a CPU, by function, line or module",
+    needs: Needs::Range,
+    has_stacks: true,
+    text: |selection, options, screen| text(Metric::Cpu, selection, options, screen),
+    json: |selection, options| json(Metric::Cpu, selection, options),
+};
+
+pub(super) fn text(
+    metric: Metric,
+    selection: &Selection<'_>,
+    options: &Options,
+    screen: &mut Screen,
+) -> Result<(), ViewError> {
+    let table = metric.table(selection)?;
+    let title = match metric {
+        Metric::Cpu if table.unit != Unit::Nanoseconds => "Total count",
+        Metric::Cpu => "CPU time",
+        Metric::Blocked => "Time asleep",
+        Metric::Wall => "All threads' time",
+        Metric::Path => "Critical path",
+        Metric::Held => "Time that locks kept others waiting",
+        Metric::Allocs => "Allocations",
+        Metric::AllocBytes => "Bytes allocated",
+        Metric::PeakBytes => "Bytes live at each process's peak",
+        Metric::LeakedBytes => "Bytes not freed at exit",
+    };
+    let total = if options.shows_idle { table.total().total } else { table.total().without_idle() };
+    screen.heading(&format!("{title}: {}", numbers::weight(total, table.unit)));
+    stacks::text(&table, options, screen)?;
+    notes::metric_warnings(metric, selection).iter().for_each(|warning| screen.warning(warning));
+    Ok(())
+}
+
+pub(super) fn json(
+    metric: Metric,
+    selection: &Selection<'_>,
+    options: &Options,
+) -> Result<Value, ViewError> {
+    Ok(json::merge([
+        json!({ "metric": metric.name() }),
+        stacks::json(&metric.table(selection)?, options)?,
+        json!({ "warnings": notes::metric_warnings(metric, selection) }),
+    ]))
+}

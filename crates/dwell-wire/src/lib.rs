@@ -1,0 +1,40 @@
+//! What a program and its recorder tell each other through `dwell-stream`.
+//!
+//! The recorder's hub carries `Settings`. Every message starts with a word of time, and its tag says what
+//! follows. `marks` is compiled into other people's programs, so it and the clock setting never change.
+//! `heap` is spoken only by the agent that the recorder brings.
+//!
+//! This crate is internal to dwell: its API may change in any release.
+
+#![no_std]
+
+pub mod eh_frame;
+pub mod heap;
+pub mod marks;
+pub mod rule;
+
+use core::time::Duration;
+
+/// The environment variable that holds the hub's address.
+pub const STREAM_VARIABLE: &str = "DWELL_STREAM";
+/// How long a program waits for a recorder that lives and does not read, before it drops messages.
+pub const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    /// Whether times are readings of the processor's time-stamp counter, and not of `CLOCK_MONOTONIC`.
+    pub uses_counter: bool,
+    /// The mean bytes between recorded allocations: zero for all of them, and absent for none.
+    pub heap_interval: Option<u64>,
+}
+
+impl Settings {
+    pub fn to_words(self) -> [u64; 4] {
+        let Self { uses_counter, heap_interval } = self;
+        [uses_counter.into(), heap_interval.is_some().into(), heap_interval.unwrap_or(0), 0]
+    }
+
+    pub fn from_words([clock, has_heap, interval, _]: [u64; 4]) -> Self {
+        Self { uses_counter: clock == 1, heap_interval: (has_heap == 1).then_some(interval) }
+    }
+}
