@@ -4,10 +4,32 @@ use std::process::Command;
 
 use crate::{output_of, run};
 
-pub(crate) const FOR_TESTS: [&str; 9] =
-    ["binutils", "dwz", "g++", "gcc", "libc6-dbg", "lld", "make", "mold", "xz-utils"];
-pub(crate) const FOR_BENCHMARKS: [&str; 8] =
-    ["g++", "gcc", "libc6-dbg", "linux-perf", "python3", "sqlite3", "strace", "xz-utils"];
+pub(crate) const FOR_TESTS: [&str; 12] = [
+    "binutils",
+    "dwz",
+    "g++",
+    "gcc",
+    "libc6-dbg",
+    "libjemalloc2",
+    "libmimalloc2.0",
+    "libtcmalloc-minimal4",
+    "lld",
+    "make",
+    "mold",
+    "xz-utils",
+];
+pub(crate) const FOR_BENCHMARKS: [&str; 10] = [
+    "g++",
+    "gcc",
+    "heaptrack",
+    "libc6-dbg",
+    "linux-perf",
+    "python3",
+    "sqlite3",
+    "strace",
+    "valgrind",
+    "xz-utils",
+];
 
 pub(crate) fn install(packages: &[&str]) -> anyhow::Result<()> {
     if output_of(Command::new("apt-get").arg("--version")).is_err() {

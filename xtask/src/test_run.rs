@@ -9,12 +9,15 @@ use anyhow::{Context, ensure};
 use crate::{cargo, packages};
 
 /// The modules of the live suite that record programs.
-const TIMED_MODULES: [&str; 8] = [
+const TIMED_MODULES: [&str; 11] = [
     "accuracy::",
     "behaviour::",
+    "heap::",
     "lifecycle::",
     "locks::",
+    "mishaps::",
     "names::",
+    "phases::",
     "stacks::",
     "stat::",
     "waiting::",

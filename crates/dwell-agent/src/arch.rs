@@ -5,9 +5,9 @@ use core::arch::{asm, global_asm};
 use crate::thread::Thread;
 
 /// Where the signal frame's `ucontext` holds the interrupted registers.
-pub(crate) const CONTEXT_RBP: usize = 120;
-pub(crate) const CONTEXT_RSP: usize = 160;
-pub(crate) const CONTEXT_RIP: usize = 168;
+pub(crate) const CONTEXT_RBP: isize = 120;
+pub(crate) const CONTEXT_RSP: isize = 160;
+pub(crate) const CONTEXT_RIP: isize = 168;
 
 /// The registers on entry to a hook, where the stack pointer points at the return address.
 #[derive(Clone, Copy)]

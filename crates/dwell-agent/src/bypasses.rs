@@ -137,9 +137,7 @@ unsafe extern "C" fn handle(first: usize, second: usize, number: usize, caller: 
         };
         let request = match FORMS[number] {
             Form::New => Request::of(Function::New, first),
-            Form::AlignedNew => {
-                Request { function: Function::AlignedNew, size: first, alignment: second }
-            }
+            Form::AlignedNew => Request::aligned(Function::AlignedNew, first, second),
             Form::Delete => {
                 return done(hooks::freeing(Function::Delete, first, caller, || {
                     next.call(first, second, 0)
@@ -173,7 +171,8 @@ unsafe extern "C" fn handle(first: usize, second: usize, number: usize, caller: 
             _ => (&hooks::MALLOC, &hooks::ALIGNED_ALLOC),
         };
         let busy = Thread::current().enter();
-        let block = match (request.size.max(1), request.alignment) {
+        let block = match (request.size.max(1), if FORMS[number] == Form::New { 0 } else { second })
+        {
             (size, 0) => malloc.call(size, 0, 0),
             (size, alignment) => size
                 .checked_next_multiple_of(alignment)

@@ -113,15 +113,15 @@ pub(crate) fn allocating(
     if sampling::counts_down(thread, request.size) {
         return allocate();
     }
+    // In registers, so that the fast path needs no frame.
     let Request { function, size, alignment } = request;
-    allocating_slowly(function, size, alignment, caller, allocate)
+    allocating_slowly((function, alignment), size, caller, allocate)
 }
 
 #[inline(never)]
 fn allocating_slowly(
-    function: Function,
+    (function, alignment): (Function, u8),
     size: usize,
-    alignment: usize,
     caller: Caller,
     allocate: impl FnOnce() -> usize,
 ) -> usize {
@@ -239,11 +239,11 @@ allocating_handlers! {
     malloc(size, _) => Request::of(Function::Malloc, size), MALLOC(size, 0, 0);
     calloc(count, size) => Request::of(Function::Calloc, count.saturating_mul(size)), CALLOC(count, size, 0);
     aligned_alloc(alignment, size) =>
-        Request { function: Function::AlignedAlloc, size, alignment }, ALIGNED_ALLOC(alignment, size, 0);
+        Request::aligned(Function::AlignedAlloc, size, alignment), ALIGNED_ALLOC(alignment, size, 0);
     memalign(alignment, size) =>
-        Request { function: Function::Memalign, size, alignment }, MEMALIGN(alignment, size, 0);
-    valloc(size, _) => Request { function: Function::Valloc, size, alignment: PAGE_SIZE }, VALLOC(size, 0, 0);
-    pvalloc(size, _) => Request { function: Function::Pvalloc, size, alignment: PAGE_SIZE }, PVALLOC(size, 0, 0);
+        Request::aligned(Function::Memalign, size, alignment), MEMALIGN(alignment, size, 0);
+    valloc(size, _) => Request::aligned(Function::Valloc, size, PAGE_SIZE), VALLOC(size, 0, 0);
+    pvalloc(size, _) => Request::aligned(Function::Pvalloc, size, PAGE_SIZE), PVALLOC(size, 0, 0);
 }
 
 unsafe extern "C" fn posix_memalign(
@@ -254,7 +254,7 @@ unsafe extern "C" fn posix_memalign(
 ) -> i32 {
     let mut status = 0;
     // SAFETY: These are the program's own arguments, and on success the allocator has written to `out`.
-    allocating(Request { function: Function::PosixMemalign, size, alignment }, caller, || unsafe {
+    allocating(Request::aligned(Function::PosixMemalign, size, alignment), caller, || unsafe {
         status = POSIX_MEMALIGN.call(out, alignment, size) as i32;
         if status == 0 { (out as *const usize).read() } else { 0 }
     });

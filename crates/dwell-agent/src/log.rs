@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use dwell_stream::{Error, Writer};
 use dwell_wire::PATIENCE;
-use dwell_wire::heap::{self, Call, Function, Hello};
+use dwell_wire::heap::{self, Call, Ending, Function, Hello};
 
 use crate::arch::{self, Caller};
 use crate::process::{self, Mode, Recorder};
@@ -23,14 +23,20 @@ static THREADS: AtomicU32 = AtomicU32::new(0);
 pub struct Request {
     pub(crate) function: Function,
     pub(crate) size: usize,
-    /// Zero for the allocator's usual one.
-    pub(crate) alignment: usize,
+    /// Its base-2 logarithm, and zero for the allocator's usual one.
+    pub(crate) alignment: u8,
 }
 
 impl Request {
     #[inline(always)]
     pub(crate) fn of(function: Function, size: usize) -> Self {
         Self { function, size, alignment: 0 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn aligned(function: Function, size: usize, alignment: usize) -> Self {
+        let alignment = (usize::BITS - alignment.saturating_sub(1).leading_zeros()).min(63) as u8;
+        Self { function, size, alignment }
     }
 }
 
@@ -94,13 +100,7 @@ fn connect(busy: &Busy, recorder: &'static Recorder) -> Result<Writer<'static>, 
     }
     THREADS.fetch_add(1, SeqCst);
     let hello = Hello { is_forked: process::getpid() != recorder.pid, ..recorder.hello };
-    send_words(
-        &mut writer,
-        heap::HELLO,
-        now(recorder.uses_counter),
-        hello.to_words(),
-        [].into_iter(),
-    )?;
+    send_words(&mut writer, heap::HELLO, now(recorder.uses_counter), &hello.to_words())?;
     busy.0.has_writer.set(true);
     Ok(writer)
 }
@@ -108,46 +108,48 @@ fn connect(busy: &Busy, recorder: &'static Recorder) -> Result<Writer<'static>, 
 #[inline(always)]
 fn send(writer: &mut Writer<'_>, recorder: &Recorder, event: &Event) -> Result<(), Error> {
     let time = now(recorder.uses_counter);
+    let Event::Call { request: Request { function, size, alignment }, address, ref caller } =
+        *event
+    else {
+        return send_other(writer, time, event);
+    };
+    if matches!(function, Function::Free | Function::Delete) && !recorder.with_free_stacks {
+        let tag = Call { function, alignment, ending: Ending::Entry, kept_frames: 0 }.to_tag();
+        return send_words(writer, tag, time, &[address as u64]);
+    }
+    // SAFETY: The scratch is large enough, aligned and this thread's, and the hook is still running.
+    let ((kept, count), stack) = unsafe {
+        let stack: &mut Stack = writer.scratch().cast().as_mut();
+        (stack.walk(caller), stack)
+    };
+    let mut draft =
+        writer.reserve_or_drop(8 * (3 + count), PATIENCE).inspect_err(|_| stack.forget())?;
+    draft.write_word(0, time);
+    draft.write_word(1, address as u64);
+    draft.write_word(2, size as u64);
+    (0..count).for_each(|index| draft.write_word(3 + index, stack.return_address(kept + index)));
+    let ending = if kept == 0 { stack.ending() } else { Ending::Entry };
+    draft.commit(Call { function, alignment, ending, kept_frames: kept as u16 }.to_tag());
+    Ok(())
+}
+
+#[inline(never)]
+fn send_other(writer: &mut Writer<'_>, time: u64, event: &Event) -> Result<(), Error> {
     match *event {
-        Event::Greeting => Ok(()),
+        Event::Resizing(address) => send_words(writer, heap::RESIZING, time, &[address as u64]),
         Event::Unloaded => {
             rules::forget_all();
-            send_words(writer, heap::UNLOADED, time, [], [].into_iter())
+            send_words(writer, heap::UNLOADED, time, &[])
         }
-        Event::Resizing(address) => {
-            send_words(writer, heap::RESIZING, time, [address as u64], [].into_iter())
-        }
-        Event::Call { request: Request { function, size, alignment }, address, caller } => {
-            // SAFETY: The scratch is large enough, aligned and this thread's, and the hook is still running.
-            let (stack, kept) = unsafe {
-                let stack: &mut Stack = writer.scratch().cast().as_mut();
-                let kept = stack.walk(caller);
-                (stack, kept)
-            };
-            let alignment =
-                (usize::BITS - alignment.saturating_sub(1).leading_zeros()).min(63) as u8;
-            let tag =
-                Call { function, alignment, ending: stack.ending(), kept_frames: kept as u16 }
-                    .to_tag();
-            let sent =
-                send_words(writer, tag, time, [address as u64, size as u64], stack.after(kept));
-            sent.inspect_err(|_| stack.forget())
-        }
+        _ => Ok(()),
     }
 }
 
 #[inline(always)]
-fn send_words<const N: usize>(
-    writer: &mut Writer<'_>,
-    tag: u32,
-    time: u64,
-    fields: [u64; N],
-    rest: impl ExactSizeIterator<Item = u64>,
-) -> Result<(), Error> {
-    let mut draft = writer.reserve_or_drop(8 * (1 + N + rest.len()), PATIENCE)?;
-    draft.write_words(0, [time]);
-    draft.write_words(1, fields);
-    draft.write_words(1 + N, rest);
+fn send_words(writer: &mut Writer<'_>, tag: u32, time: u64, fields: &[u64]) -> Result<(), Error> {
+    let mut draft = writer.reserve_or_drop(8 * (1 + fields.len()), PATIENCE)?;
+    draft.write_word(0, time);
+    (1..).zip(fields).for_each(|(index, &field)| draft.write_word(index, field));
     draft.commit(tag);
     Ok(())
 }

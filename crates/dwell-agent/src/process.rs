@@ -29,6 +29,7 @@ pub(crate) struct Recorder {
     pub(crate) port: Port,
     pub(crate) uses_counter: bool,
     pub(crate) interval: u64,
+    pub(crate) with_free_stacks: bool,
     pub(crate) pid: c_int,
     pub(crate) hello: Hello,
 }
@@ -121,7 +122,8 @@ fn start(busy: &Busy) {
 
 fn connect() -> Option<Recorder> {
     let port = Port::open(loader::variable(STREAM_VARIABLE)?).ok()?;
-    let Settings { uses_counter, heap_interval } = Settings::from_words(port.shape().settings);
+    let Settings { uses_counter, heap_interval, with_free_stacks } =
+        Settings::from_words(port.shape().settings);
     let interval = heap_interval?;
     let hello = Hello {
         started: log::now(uses_counter),
@@ -130,5 +132,5 @@ fn connect() -> Option<Recorder> {
         allocator: hooks::next_malloc() as u64,
         executable: loader::executable_entry(),
     };
-    Some(Recorder { port, uses_counter, interval, pid: getpid(), hello })
+    Some(Recorder { port, uses_counter, interval, with_free_stacks, pid: getpid(), hello })
 }

@@ -12,22 +12,27 @@ use crate::rules;
 
 const PAGE_BITS: u32 = 12;
 const KNOWN_PAGES: usize = 256;
+/// A power of two, so that an index needs a mask and no check.
+const ROOM: usize = MAX_FRAMES.next_power_of_two();
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(C)]
 struct Frame {
     return_address: usize,
     stack_pointer: usize,
-    rule: u32,
-    /// Whether stack pointers alone lead from here to the outermost frame.
-    is_plain: u32,
 }
 
 #[derive(Clone, Copy)]
-struct Registers {
-    return_address: usize,
-    stack_pointer: usize,
-    frame_pointer: usize,
+struct Position {
+    frame: Frame,
+    /// Where its rbp is stored. Few rules need the value.
+    rbp_slot: usize,
+}
+
+#[repr(C)]
+struct Frames {
+    frames: [Frame; ROOM],
+    rules: [u32; ROOM],
 }
 
 /// It lives in its lane's scratch memory. Any bytes are a valid one, and zeros an empty one.
@@ -35,12 +40,14 @@ struct Registers {
 pub(crate) struct Stack {
     generation: u64,
     depth: usize,
+    /// How many of the outer frames lead to each other by stack pointers alone.
+    plain_depth: usize,
     ending: usize,
     pages: Pages,
     /// Outermost first.
-    frames: [Frame; MAX_FRAMES],
-    /// The frames that a walk has passed, innermost first.
-    fresh: [Frame; MAX_FRAMES],
+    last: Frames,
+    /// Those that a walk has passed, innermost first.
+    fresh: Frames,
 }
 
 const _: () = assert!(size_of::<Stack>() <= SCRATCH_BYTES);
@@ -66,61 +73,56 @@ impl Pages {
     }
 
     #[inline(always)]
-    fn step(&mut self, at: Registers, rule: u32) -> Result<Registers, Ending> {
-        let (frame, saved_rbp) = match Rule::unpack(rule) {
-            Rule::FromRsp { offset, saved_rbp } => {
-                (at.stack_pointer.wrapping_add(offset as usize), saved_rbp)
-            }
-            Rule::FromRbp { offset, saved_rbp } => {
-                (at.frame_pointer.wrapping_add(offset as usize), saved_rbp)
-            }
-            other => return self.step_rarely(at, other, rule == 0),
+    fn step(&mut self, at: Position, rule: u32) -> Result<Position, Ending> {
+        let (base, (offset, saved_rbp)) = match (Rule::as_from_rsp(rule), Rule::as_from_rbp(rule)) {
+            (Some(offsets), _) => (at.frame.stack_pointer, offsets),
+            (_, Some(offsets)) => (self.word_at(at.rbp_slot).ok_or(Ending::BadFrame)?, offsets),
+            _ => return self.step_rarely(at.frame.stack_pointer, at.rbp_slot, rule),
         };
-        let mut read =
-            |under: usize| self.word_at(frame.wrapping_sub(under)).ok_or(Ending::BadFrame);
-        if frame <= at.stack_pointer {
-            return Err(Ending::BadFrame);
-        }
-        let frame_pointer =
-            if saved_rbp == 0 { at.frame_pointer } else { read(saved_rbp as usize)? };
-        Ok(Registers { return_address: read(8)?, stack_pointer: frame, frame_pointer })
+        let stack_pointer = base.wrapping_add(offset as usize);
+        let return_address = self
+            .word_at(stack_pointer.wrapping_sub(8))
+            .filter(|_| stack_pointer > at.frame.stack_pointer);
+        Ok(Position {
+            frame: Frame { return_address: return_address.ok_or(Ending::BadFrame)?, stack_pointer },
+            rbp_slot: if saved_rbp == 0 {
+                at.rbp_slot
+            } else {
+                stack_pointer.wrapping_sub(saved_rbp as usize)
+            },
+        })
     }
 
     #[cold]
     fn step_rarely(
         &mut self,
-        at: Registers,
-        rule: Rule,
-        is_unknown: bool,
-    ) -> Result<Registers, Ending> {
-        let mut read = |base: usize, offset: usize| {
-            self.word_at(base.wrapping_add(offset)).ok_or(Ending::BadFrame)
+        stack_pointer: usize,
+        rbp_slot: usize,
+        rule: u32,
+    ) -> Result<Position, Ending> {
+        let mut read = |base: usize, offset: isize| {
+            self.word_at(base.wrapping_add_signed(offset)).ok_or(Ending::BadFrame)
         };
-        match rule {
+        match Rule::unpack(rule) {
             Rule::Realigned { under } => {
-                let frame = read(at.frame_pointer, (under as usize).wrapping_neg())?;
-                Ok(Registers {
-                    return_address: read(frame, 8_usize.wrapping_neg())?,
-                    stack_pointer: frame,
-                    frame_pointer: read(at.frame_pointer, 0)?,
+                let rbp = read(rbp_slot, 0)?;
+                let stack_pointer = read(rbp, -(under as isize))?;
+                Ok(Position {
+                    frame: Frame { return_address: read(stack_pointer, -8)?, stack_pointer },
+                    rbp_slot: rbp,
                 })
             }
-            Rule::Signal => Ok(Registers {
-                // Whoever reads a return address looks at the byte before it.
-                return_address: read(at.stack_pointer, arch::CONTEXT_RIP)?.wrapping_add(1),
-                stack_pointer: read(at.stack_pointer, arch::CONTEXT_RSP)?,
-                frame_pointer: read(at.stack_pointer, arch::CONTEXT_RBP)?,
+            Rule::Signal => Ok(Position {
+                frame: Frame {
+                    // Whoever reads a return address looks at the byte before it.
+                    return_address: read(stack_pointer, arch::CONTEXT_RIP)?.wrapping_add(1),
+                    stack_pointer: read(stack_pointer, arch::CONTEXT_RSP)?,
+                },
+                rbp_slot: stack_pointer.wrapping_add_signed(arch::CONTEXT_RBP),
             }),
             Rule::Outermost => Err(Ending::Entry),
-            _ => Err(if is_unknown { Ending::UnknownCode } else { Ending::NoRule }),
+            _ => Err(if rule == 0 { Ending::UnknownCode } else { Ending::NoRule }),
         }
-    }
-}
-
-impl Frame {
-    #[inline(always)]
-    fn is(&self, at: Registers) -> bool {
-        self.stack_pointer == at.stack_pointer && self.return_address == at.return_address
     }
 }
 
@@ -130,106 +132,103 @@ impl Stack {
         self.depth = 0;
     }
 
+    /// It means something only for a stack that kept no frame.
     pub(crate) fn ending(&self) -> Ending {
         Ending::ALL.get(self.ending).copied().unwrap_or(Ending::BadFrame)
     }
 
-    /// The return addresses past the first `kept`, outermost first.
     #[inline(always)]
-    pub(crate) fn after(&self, kept: usize) -> impl ExactSizeIterator<Item = u64> {
-        let frames = self.frames.get(kept..self.depth).unwrap_or_default();
-        frames.iter().map(|frame| frame.return_address as u64)
+    pub(crate) fn return_address(&self, depth: usize) -> u64 {
+        self.last.frames[depth % ROOM].return_address as u64
     }
 
-    /// Becomes the caller's stack, and returns how many outer frames stayed.
+    /// Becomes the caller's stack. Returns how many outer frames stayed, and how many follow them.
     ///
     /// # Safety
     ///
     /// `caller` must be the registers on entry to a hook that is still running on this thread.
     #[inline(always)]
-    pub(crate) unsafe fn walk(&mut self, caller: Caller) -> usize {
+    pub(crate) unsafe fn walk(&mut self, caller: &Caller) -> (usize, usize) {
         let generation = rules::generation();
         // A stack that ended in doubt may go on this time.
         let is_reusable =
             self.generation == generation && self.ending <= Ending::UnknownCode as usize;
-        let mut candidates = if is_reusable { self.depth.min(MAX_FRAMES) } else { 0 };
+        let mut kept = if is_reusable { self.depth % ROOM } else { 0 };
         self.generation = generation;
-        let mut at = Registers {
-            // SAFETY: On entry, the stack pointer points at the return address.
-            return_address: unsafe { (caller.stack_pointer as *const usize).read() },
-            stack_pointer: caller.stack_pointer + 8,
-            frame_pointer: caller.frame_pointer,
+        // SAFETY: On entry, the stack pointer points at the return address.
+        let return_address = unsafe { (caller.stack_pointer as *const usize).read() };
+        let mut at = Position {
+            frame: Frame { return_address, stack_pointer: caller.stack_pointer + 8 },
+            rbp_slot: core::ptr::from_ref(&caller.frame_pointer).expose_provenance(),
         };
         let mut count = 0;
-        let kept = loop {
-            let older = self.frames.get(..candidates).unwrap_or_default();
-            candidates = older
-                .iter()
-                .rposition(|frame| frame.stack_pointer >= at.stack_pointer)
-                .map_or(0, |index| index + 1);
-            let older = older.get(..candidates).unwrap_or_default();
-            if older.last().is_some_and(|frame| frame.is(at)) && count + candidates <= MAX_FRAMES {
-                match first_changed(older, at, &mut self.pages) {
-                    None => break candidates,
-                    Some(changed) => candidates = changed,
+        loop {
+            while kept > 0
+                && self.last.frames[(kept - 1) % ROOM].stack_pointer < at.frame.stack_pointer
+            {
+                kept -= 1;
+            }
+            if kept > 0
+                && self.last.frames[(kept - 1) % ROOM] == at.frame
+                && count + kept <= MAX_FRAMES
+            {
+                match self.first_changed(kept - 1, at) {
+                    None => break,
+                    Some(changed) => kept = changed,
                 }
             }
-            let Some(frame) = self.fresh.get_mut(count) else {
-                self.ending = Ending::TooDeep as usize;
-                break 0;
-            };
             // SAFETY: The address is from this thread's stack.
-            let rule = unsafe { rules::at(at.return_address) };
-            *frame = Frame {
-                return_address: at.return_address,
-                stack_pointer: at.stack_pointer,
-                rule,
-                is_plain: 0,
-            };
+            let rule = unsafe { rules::at(at.frame.return_address) };
+            (self.fresh.frames[count % ROOM], self.fresh.rules[count % ROOM]) = (at.frame, rule);
             count += 1;
             match self.pages.step(at, rule) {
-                Ok(outer) if outer.return_address != 0 => at = outer,
+                Ok(outer) if outer.frame.return_address != 0 && count < MAX_FRAMES => at = outer,
                 end => {
-                    self.ending = end.err().unwrap_or(Ending::BadFrame) as usize;
-                    break 0;
+                    let cut = if count < MAX_FRAMES { Ending::BadFrame } else { Ending::TooDeep };
+                    (self.ending, kept) = (end.err().unwrap_or(cut) as usize, 0);
+                    break;
                 }
             }
-        };
+        }
         self.adopt(kept, count);
-        kept
+        (kept, count)
+    }
+
+    /// The innermost frame of the last stack that is no longer there. `at` is the one at `index`.
+    #[inline(always)]
+    fn first_changed(&mut self, mut index: usize, mut at: Position) -> Option<usize> {
+        while index >= self.plain_depth && index > 0 {
+            match self.pages.step(at, self.last.rules[index % ROOM]) {
+                Ok(outer) if outer.frame == self.last.frames[(index - 1) % ROOM] => {
+                    (at, index) = (outer, index - 1)
+                }
+                _ => return Some(index - 1),
+            }
+        }
+        let change = |frame: &Frame| {
+            // SAFETY: The word has been read before, on the stack that the thread is still running on.
+            let word =
+                unsafe { (frame.stack_pointer.wrapping_sub(8) as *const usize).read_volatile() };
+            word ^ frame.return_address
+        };
+        let outer = &self.last.frames[..index % ROOM];
+        if outer.iter().fold(0, |changes, frame| changes | change(frame)) == 0 {
+            return None;
+        }
+        outer.iter().rposition(|frame| change(frame) != 0)
     }
 
     #[inline(always)]
     fn adopt(&mut self, kept: usize, count: usize) {
-        let mut is_plain = self.frames.get(kept.wrapping_sub(1)).map(|frame| frame.is_plain != 0);
-        let fresh = self.fresh.get(..count).unwrap_or_default().iter().rev();
-        for (place, frame) in self.frames.iter_mut().skip(kept).zip(fresh) {
-            let is_this_plain = is_plain.is_none_or(|outer| {
-                outer && matches!(Rule::unpack(frame.rule), Rule::FromRsp { .. })
-            });
-            (*place, is_plain) =
-                (Frame { is_plain: is_this_plain.into(), ..*frame }, Some(is_this_plain));
+        let mut plain_depth = self.plain_depth.min(kept);
+        for (depth, fresh) in (kept..).zip((0..count).rev()) {
+            let rule = self.fresh.rules[fresh % ROOM];
+            (self.last.frames[depth % ROOM], self.last.rules[depth % ROOM]) =
+                (self.fresh.frames[fresh % ROOM], rule);
+            plain_depth += usize::from(
+                plain_depth == depth && (depth == 0 || Rule::as_from_rsp(rule).is_some()),
+            );
         }
-        self.depth = kept + count;
+        (self.depth, self.plain_depth) = (kept + count, plain_depth);
     }
-}
-
-/// The index of the innermost frame that is no longer there. `at` is the last of `frames`.
-#[inline(always)]
-fn first_changed(mut frames: &[Frame], mut at: Registers, pages: &mut Pages) -> Option<usize> {
-    while let Some((frame, outer)) = frames.split_last() {
-        if frame.is_plain != 0 {
-            // SAFETY: Each word has been read before, and is read only if the frame below still leads to it.
-            let holds = |frame: &Frame| unsafe {
-                (frame.stack_pointer.wrapping_sub(8) as *const usize).read_volatile()
-                    == frame.return_address
-            };
-            return outer.iter().rposition(|frame| !holds(frame));
-        }
-        match pages.step(at, frame.rule) {
-            Ok(next) if outer.last()?.is(next) => (at, frames) = (next, outer),
-            _ => return outer.len().checked_sub(1),
-        }
-    }
-    None
 }

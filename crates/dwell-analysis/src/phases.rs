@@ -68,12 +68,23 @@ impl Phases {
         let mut open = OpenPhases::default();
         let mut execs = thread.epochs.iter().skip(1).map(|epoch| epoch.start).peekable();
         let (mut time, mut too_deep) = (Nanos::ZERO, 0);
-        for mark in thread.marks.iter().filter(|mark| mark.time <= profile.end) {
-            time = time.max(mark.time);
+        let marks = thread.marks.iter().flat_map(|mark| {
+            let is_whole = mark.kind == MarkKind::Whole;
+            let end = is_whole
+                .then(|| (mark.time + Nanos(mark.value.unsigned_abs()), MarkKind::End, None));
+            std::iter::once((
+                mark.time,
+                if is_whole { MarkKind::Begin } else { mark.kind },
+                mark.name,
+            ))
+            .chain(end)
+        });
+        for (at, kind, name) in marks.filter(|&(at, ..)| at <= profile.end) {
+            time = time.max(at);
             while let Some(exec) = execs.next_if(|&exec| exec <= time) {
                 open.abandon(exec, &mut self.occurrences);
             }
-            match (mark.kind, mark.name) {
+            match (kind, name) {
                 (MarkKind::Begin | MarkKind::BeginProcess, Some(name)) => {
                     let parent = open.innermost().or_else(|| self.at(source?, time).0);
                     let depth = parent.map_or(0, |parent| self.nodes[parent].depth + 1);
@@ -85,7 +96,7 @@ impl Phases {
                         self.nodes.push(Node { parent, name, depth });
                         self.nodes.len() - 1
                     });
-                    let lasts_until_exit = mark.kind == MarkKind::BeginProcess;
+                    let lasts_until_exit = kind == MarkKind::BeginProcess;
                     let span = Span::new(time, time);
                     open.stack.push(Occurrence {
                         node,

@@ -2,7 +2,7 @@
 
 use dwell_format::Cause;
 
-const SYSTEM_MODULES: [&str; 13] = [
+const SYSTEM_MODULES: [&str; 16] = [
     "libc.so",
     "libc-2",
     "libpthread",
@@ -15,6 +15,9 @@ const SYSTEM_MODULES: [&str; 13] = [
     "libc++",
     "libgcc_s",
     "libstd-",
+    "libjemalloc",
+    "libmimalloc",
+    "libtcmalloc",
     "[",
 ];
 

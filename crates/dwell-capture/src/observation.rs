@@ -97,7 +97,7 @@ pub(crate) enum Fact {
     /// The thread's events ended and the thread did not.
     Hidden,
     HiddenUntilNow,
-    /// Without its time and process.
+    /// With the time at which the reading began, and without its process.
     MemoryRead(Box<MemoryLevel>),
     /// The task's process holds the far end of a channel that another task waited on.
     PeerOf(Box<(Task, Object)>),

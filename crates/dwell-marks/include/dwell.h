@@ -211,6 +211,7 @@ static __attribute__((noinline, unused)) void dwell_v1_send(uint64_t tag, int64_
         !dwell_v1_make_room(thread, words))
         return;
     message = thread->ring + (thread->head & thread->mask);
+    __builtin_prefetch(message + 128, 1);
     message[0] = tag << 32 | (8 * fields + length);
     message[fields] = (uint64_t)value;
     if (length) __builtin_memcpy(message + 1 + fields, name, length);

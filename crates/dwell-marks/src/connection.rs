@@ -75,11 +75,9 @@ impl Lane {
         let name = &name.as_bytes()[..name.len().min(MAX_NAME_BYTES)];
         let fields = if value.is_some() { 16 } else { 8 };
         let mut draft = self.writer.reserve_or_drop(fields + name.len(), PATIENCE)?;
-        draft.write_words(1, value.map(i64::cast_unsigned));
-        if !name.is_empty() {
-            draft.write(fields, name);
-        }
-        draft.write_words(0, [ended.unwrap_or_else(|| now(self.uses_counter))]);
+        value.inspect(|value| draft.write_word(1, value.cast_unsigned()));
+        draft.write(fields, name);
+        draft.write_word(0, ended.unwrap_or_else(|| now(self.uses_counter)));
         draft.commit(tag);
         Ok(())
     }

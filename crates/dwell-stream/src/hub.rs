@@ -90,6 +90,7 @@ impl Hub {
                     pid: (ids >> 32) as u32,
                     tid: ids as u32,
                     is_writer_gone: false,
+                    is_on_writers_heels: false,
                 }));
             }
         }

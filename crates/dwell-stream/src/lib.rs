@@ -26,5 +26,5 @@ pub use writer::{Draft, Writer};
 mod primitives {
     pub(crate) use core::sync::atomic::{AtomicU32 as Futex, AtomicU64, fence};
 
-    pub(crate) use crate::sys::{futex_wait, futex_wake};
+    pub(crate) use crate::sys::{futex_wait, futex_wake, prefetch};
 }

@@ -38,7 +38,40 @@ impl<'a> Message<'a> {
         let (source, length): (&[AtomicU64], _) = (self.0.2, self.len().min(buffer.len()));
         // SAFETY: The words cover `len` bytes. Only another process could write them now, which can
         // change no more than the values copied.
-        unsafe { buffer.as_mut_ptr().copy_from_nonoverlapping(source.as_ptr().cast(), length) };
+        unsafe { copy(source.as_ptr().cast(), buffer.as_mut_ptr(), length) };
         &buffer[..length]
+    }
+}
+
+#[repr(C, packed)]
+struct Unaligned(u64);
+
+/// A call to `memcpy` would cost a short message more than all else, and its wide loads would stall on the
+/// narrow stores that have just built the message.
+///
+/// # Safety
+///
+/// As for `copy_nonoverlapping`.
+#[inline(always)]
+pub(crate) unsafe fn copy(source: *const u8, target: *mut u8, length: usize) {
+    // SAFETY: Each word lies within `length`, and the caller vouches for those bytes.
+    unsafe {
+        let word = |offset: usize| {
+            // Volatile, or the compiler would join the words into wide loads.
+            let Unaligned(value) = source.add(offset).cast::<Unaligned>().read_volatile();
+            target.add(offset).cast::<u64>().write_unaligned(value);
+        };
+        match length {
+            8..=16 => [0, length - 8].into_iter().for_each(word),
+            17..=32 => [0, 8, length - 16, length - 8].into_iter().for_each(word),
+            33..=64 => [0, 8, 16, 24, length - 32, length - 24, length - 16, length - 8]
+                .into_iter()
+                .for_each(word),
+            4..8 => [0, length - 4].into_iter().for_each(|offset| {
+                target.add(offset).copy_from_nonoverlapping(source.add(offset), 4)
+            }),
+            0 => {}
+            _ => target.copy_from_nonoverlapping(source, length),
+        }
     }
 }

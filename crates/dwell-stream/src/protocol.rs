@@ -10,9 +10,11 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::time::Duration;
 
-use crate::primitives::{AtomicU64, Futex, fence, futex_wait, futex_wake};
+use crate::primitives::{AtomicU64, Futex, fence, futex_wait, futex_wake, prefetch};
 
 const SKIP: u64 = u64::MAX;
+/// Every line of the ring was last in the other side's cache, which is far slower to reach than a message is to make.
+const PREFETCHED_WORDS: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Corrupt;
@@ -58,26 +60,26 @@ pub(crate) struct Ring<'a> {
 }
 
 impl Ring<'_> {
-    #[inline]
+    #[inline(always)]
     fn capacity(&self) -> u64 {
         self.words.len() as u64
     }
 
     /// The most words in a message with its header, and how many are written between rings of the bell.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn quarter(&self) -> u64 {
         self.capacity() / 4
     }
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, position: u64) -> usize {
         position as usize & self.words.len().wrapping_sub(1)
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn words_for(length: usize) -> usize {
-    1 + length.div_ceil(8)
+    (length + 15) >> 3
 }
 
 pub(crate) struct Producer<'a> {
@@ -95,9 +97,10 @@ impl<'a> Producer<'a> {
     }
 
     /// Room for `count` words, which must be at most a quarter of the ring. The first is the header.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reserve(&mut self, count: usize) -> Result<Option<&'a [AtomicU64]>, Corrupt> {
         let start = self.ring.index(self.head);
+        self.ring.words.get(start + PREFETCHED_WORDS).inspect(|word| prefetch::<true>(word));
         match self.ring.words.get(start..start + count) {
             Some(room) if self.head + count as u64 <= self.limit => Ok(Some(room)),
             _ => self.reserve_slowly(count),
@@ -141,7 +144,7 @@ impl<'a> Producer<'a> {
     }
 
     /// `room` is what `reserve` gave for this length.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn commit(&mut self, room: &[AtomicU64], tag: u32, length: usize) {
         if let Some(header) = room.first() {
             header.store(u64::from(tag) << 32 | length as u64, Relaxed);
@@ -190,13 +193,13 @@ impl<'a> Consumer<'a> {
     }
 
     /// Whether a message is known to be there without asking the producer.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_cached(&self) -> bool {
         self.tail != self.head
     }
 
     /// The next message. The words of earlier ones may be overwritten from now on.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn peek(&mut self) -> Result<Option<Entry<'a>>, Corrupt> {
         loop {
             // So an idle consumer holds back under a quarter, and a message with its `SKIP` needs under half.
@@ -206,26 +209,27 @@ impl<'a> Consumer<'a> {
             if !self.has_cached() && self.backlog()? == 0 {
                 return Ok(None);
             }
-            let rest = self.ring.words.get(self.ring.index(self.tail)..).unwrap_or_default();
+            let rest = self.ring.words.get(self.ring.index(self.tail)..).ok_or(Corrupt)?;
+            if self.head - self.tail > PREFETCHED_WORDS as u64 {
+                rest.get(PREFETCHED_WORDS).inspect(|word| prefetch::<false>(word));
+            }
             let header = rest.first().ok_or(Corrupt)?.load(Relaxed);
             let length = header as u32 as usize;
-            let count = if header == SKIP { rest.len() } else { words_for(length) };
-            if count as u64 > (self.head - self.tail).min(self.ring.quarter()) {
-                return Err(Corrupt);
+            let most = (self.head - self.tail).min(self.ring.quarter());
+            match rest.get(1..words_for(length)) {
+                Some(words) if (words.len() as u64) < most => {
+                    return Ok(Some(((header >> 32) as u32, length, words)));
+                }
+                None if header == SKIP && rest.len() as u64 <= most => {
+                    self.tail += rest.len() as u64
+                }
+                _ => return Err(Corrupt),
             }
-            if header != SKIP {
-                return Ok(Some((
-                    (header >> 32) as u32,
-                    length,
-                    rest.get(1..count).ok_or(Corrupt)?,
-                )));
-            }
-            self.tail += count as u64;
         }
     }
 
     /// Moves past the message that `peek` has just given.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn consume(&mut self, (_, _, words): Entry<'_>) {
         self.tail += 1 + words.len() as u64;
     }

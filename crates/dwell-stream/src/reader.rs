@@ -5,8 +5,12 @@ use core::time::Duration;
 use crate::layout::Control;
 use crate::protocol::Consumer;
 use crate::sys::Region;
-use crate::waiting::Waiter;
+use crate::waiting::{Waiter, spin};
 use crate::{Error, Message};
+
+/// About two microseconds.
+const GATHERING_PAUSES: u32 = 64;
+const SMALL_BATCH_WORDS: u64 = 2048;
 
 /// The reading end of one lane. Dropping it closes the lane, which is used again if its writer is gone.
 pub struct Reader<'a> {
@@ -18,11 +22,14 @@ pub struct Reader<'a> {
     pub(crate) pid: u32,
     pub(crate) tid: u32,
     pub(crate) is_writer_gone: bool,
+    /// Its last look found a few messages at once. Looking again at once would take the cache lines that the
+    /// writer is filling, and slow both to the speed of that.
+    pub(crate) is_on_writers_heels: bool,
 }
 
 impl Reader<'_> {
     /// The next message, waiting up to `timeout` for one.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, timeout: Duration) -> Result<Message<'_>, Error> {
         loop {
             if !self.consumer.has_cached() {
@@ -82,6 +89,14 @@ impl Reader<'_> {
 
     #[cold]
     fn await_message(&mut self, timeout: Duration) -> Result<(), Error> {
+        if self.is_on_writers_heels {
+            spin(GATHERING_PAUSES);
+        }
+        let backlog = self.consumer.backlog()?;
+        self.is_on_writers_heels = (1..SMALL_BATCH_WORDS).contains(&backlog);
+        if backlog > 0 {
+            return Ok(());
+        }
         let outcome = Arrival(self).wait(timeout);
         self.is_writer_gone |= outcome == Err(Error::PeerDied);
         outcome

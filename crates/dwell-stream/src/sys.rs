@@ -108,6 +108,20 @@ pub(crate) fn futex_wake(futex: &AtomicU32) {
     let _ = unsafe { call(FUTEX, [futex.as_ptr() as usize, FUTEX_WAKE, i32::MAX as usize]) };
 }
 
+#[inline(always)]
+pub(crate) fn prefetch<const TO_WRITE: bool>(word: &AtomicU64) {
+    // SAFETY: A prefetch changes nothing that a program can see.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        if TO_WRITE {
+            core::arch::asm!("prefetchw [{}]", in(reg) word, options(nostack, readonly, preserves_flags));
+        } else {
+            core::arch::asm!("prefetcht0 [{}]", in(reg) word, options(nostack, readonly, preserves_flags));
+        }
+    }
+    let _ = word;
+}
+
 /// A pidfd tells a zombie from a live process, which `kill` does not. In doubt, the process lives.
 pub(crate) fn has_died(pid: u32) -> bool {
     // SAFETY: The first call takes numbers, and the second writes to one `pollfd` and reads a `timespec`.

@@ -10,6 +10,10 @@ const SPIN: Duration = Duration::from_micros(20);
 const PAUSES_BETWEEN_LOOKS: u32 = 8;
 const LIVENESS_INTERVAL: Duration = Duration::from_millis(250);
 
+pub(crate) fn spin(pauses: u32) {
+    (0..pauses).for_each(|_| core::hint::spin_loop());
+}
+
 pub(crate) trait Waiter {
     fn is_ready(&mut self) -> Result<bool, Error>;
     fn sleep(&mut self, timeout: Duration);
@@ -31,7 +35,7 @@ pub(crate) trait Waiter {
             if is_over {
                 return Err(Error::TimedOut);
             } else if waited < SPIN {
-                (0..PAUSES_BETWEEN_LOOKS).for_each(|_| core::hint::spin_loop());
+                spin(PAUSES_BETWEEN_LOOKS);
             } else {
                 self.sleep(timeout.min(checked_at + LIVENESS_INTERVAL).saturating_sub(waited));
             }

@@ -3,10 +3,10 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 use core::time::Duration;
 
-use crate::Error;
 use crate::layout::{Control, Header};
 use crate::protocol::{Producer, words_for};
 use crate::waiting::Waiter;
+use crate::{Error, message};
 
 /// The writing end of one lane. Dropping it closes the lane.
 pub struct Writer<'a> {
@@ -26,7 +26,7 @@ unsafe impl Send for Writer<'_> {}
 
 impl<'a> Writer<'a> {
     /// Copies `bytes` into a message and commits it, waiting up to `timeout` for room.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, tag: u32, bytes: &[u8], timeout: Duration) -> Result<(), Error> {
         let mut draft = self.reserve(bytes.len(), timeout)?;
         draft.write(0, bytes);
@@ -35,7 +35,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Room for a message of `length` bytes, to be filled in place. It waits up to `timeout` for that.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, length: usize, timeout: Duration) -> Result<Draft<'_, 'a>, Error> {
         let room = match self.try_room(length)? {
             Some(room) => room,
@@ -48,7 +48,7 @@ impl<'a> Writer<'a> {
     ///
     /// A message without room is added to `Reader::dropped`. After one `TimedOut`, later calls do not wait
     /// until there has been room again.
-    #[inline]
+    #[inline(always)]
     pub fn reserve_or_drop(
         &mut self,
         length: usize,
@@ -70,13 +70,13 @@ impl<'a> Writer<'a> {
     }
 
     /// The longest message, in bytes.
-    #[inline]
+    #[inline(always)]
     pub fn max_length(&self) -> usize {
         (self.producer.ring.quarter() as usize - 1) * 8
     }
 
     /// Whether this is a forked child's copy, which cannot write.
-    #[inline]
+    #[inline(always)]
     pub fn is_inherited(&self) -> bool {
         self.current_pid.load(Relaxed) != self.pid
     }
@@ -93,7 +93,7 @@ impl<'a> Writer<'a> {
         self.scratch
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_room(&mut self, length: usize) -> Result<Option<&'a [AtomicU64]>, Error> {
         if self.is_inherited() {
             Err(Error::Forked)
@@ -172,27 +172,29 @@ pub struct Draft<'w, 'a> {
 }
 
 impl Draft<'_, '_> {
-    /// Sets the native words from `index` on. Those past the message's end are ignored.
-    #[inline]
-    pub fn write_words(&mut self, index: usize, words: impl IntoIterator<Item = u64>) {
-        let room = self.room.get(index.saturating_add(1)..).unwrap_or_default();
-        room.iter().zip(words).for_each(|(word, value)| word.store(value, Relaxed));
+    /// Sets the native word at `index`. One past the message's end is ignored.
+    #[inline(always)]
+    pub fn write_word(&mut self, index: usize, value: u64) {
+        self.room
+            .get(1..)
+            .and_then(|words| words.get(index))
+            .inspect(|word| word.store(value, Relaxed));
     }
 
     /// Sets the bytes from `offset` on. Those past the message's end are ignored.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
         let Some(left) = self.length.checked_sub(offset) else { return };
         // SAFETY: The room has a header word and then `length` bytes, which are atomics and so may be
         // written through a shared reference. An honest reader does not look at them before the commit.
         unsafe {
             let start = self.room.as_ptr().add(1).cast::<u8>().cast_mut().add(offset);
-            start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len().min(left));
+            message::copy(bytes.as_ptr(), start, bytes.len().min(left));
         }
     }
 
     /// Makes the message visible, with a number for the reader.
-    #[inline]
+    #[inline(always)]
     pub fn commit(self, tag: u32) {
         self.producer.commit(self.room, tag, self.length);
     }

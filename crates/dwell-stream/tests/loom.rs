@@ -42,6 +42,8 @@ mod primitives {
         }
     }
 
+    pub(crate) fn prefetch<const TO_WRITE: bool>(_: &AtomicU64) {}
+
     pub(crate) fn futex_wake(futex: &Futex) {
         let _kernel = futex.kernel.lock().unwrap();
         futex.sleepers.notify_all();

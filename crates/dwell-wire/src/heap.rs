@@ -76,7 +76,7 @@ numbered! {
 }
 
 /// The tag of one call. Its words are the block's address, which is zero if an allocation failed, the
-/// size asked for, and return addresses.
+/// size asked for, and return addresses. A free without a stack has the first alone.
 ///
 /// A free is sent before it is made and an allocation after, so an address is never live twice in time order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +84,7 @@ pub struct Call {
     pub function: Function,
     /// The base-2 logarithm of the alignment asked for.
     pub alignment: u8,
+    /// It counts only if no frame is kept.
     pub ending: Ending,
     /// How many outer frames the stack shares with the lane's last. The others follow, outermost first.
     pub kept_frames: u16,

@@ -26,15 +26,25 @@ pub struct Settings {
     pub uses_counter: bool,
     /// The mean bytes between recorded allocations: zero for all of them, and absent for none.
     pub heap_interval: Option<u64>,
+    pub with_free_stacks: bool,
 }
 
 impl Settings {
     pub fn to_words(self) -> [u64; 4] {
-        let Self { uses_counter, heap_interval } = self;
-        [uses_counter.into(), heap_interval.is_some().into(), heap_interval.unwrap_or(0), 0]
+        let Self { uses_counter, heap_interval, with_free_stacks } = self;
+        [
+            uses_counter.into(),
+            heap_interval.is_some().into(),
+            heap_interval.unwrap_or(0),
+            with_free_stacks.into(),
+        ]
     }
 
-    pub fn from_words([clock, has_heap, interval, _]: [u64; 4]) -> Self {
-        Self { uses_counter: clock == 1, heap_interval: (has_heap == 1).then_some(interval) }
+    pub fn from_words([clock, has_heap, interval, frees]: [u64; 4]) -> Self {
+        Self {
+            uses_counter: clock == 1,
+            heap_interval: (has_heap == 1).then_some(interval),
+            with_free_stacks: frees == 1,
+        }
     }
 }

@@ -29,6 +29,11 @@ pub enum Rule {
 const MAX_OFFSET: u32 = (1 << 24) - 8;
 const MAX_SAVED: u32 = 255 * 8;
 
+#[inline]
+fn offsets(bits: u32) -> (u32, u32) {
+    (bits & MAX_OFFSET, bits >> 21 & MAX_SAVED)
+}
+
 impl Rule {
     /// Never zero. Offsets that do not fit give `Missing`.
     pub fn pack(self) -> u32 {
@@ -46,9 +51,19 @@ impl Rule {
         kind | offset | saved << 21
     }
 
+    /// The fields of a packed `FromRsp`, without the jump that matching on `unpack` costs.
     #[inline]
+    pub fn as_from_rsp(bits: u32) -> Option<(u32, u32)> {
+        (bits & 7 == 1).then_some(offsets(bits))
+    }
+
+    #[inline]
+    pub fn as_from_rbp(bits: u32) -> Option<(u32, u32)> {
+        (bits & 7 == 2).then_some(offsets(bits))
+    }
+
     pub fn unpack(bits: u32) -> Self {
-        let (offset, saved_rbp) = (bits & MAX_OFFSET, bits >> 21 & MAX_SAVED);
+        let (offset, saved_rbp) = offsets(bits);
         match bits & 7 {
             1 => Self::FromRsp { offset, saved_rbp },
             2 => Self::FromRbp { offset, saved_rbp },

@@ -1,8 +1,10 @@
 //! Measures dwell beside its peers, and prints Markdown tables. `docs/performance.md` has the method.
 
+mod heap;
 mod programs;
 mod stage;
 mod statistics;
+mod stream;
 mod switching;
 
 use anyhow::{Context, ensure};
@@ -14,13 +16,18 @@ const DEFAULT_RUNS: usize = 7;
 
 type Part = (&'static str, fn(&Stage) -> anyhow::Result<()>);
 
-const PARTS: [Part; 6] = [
+const PARTS: [Part; 11] = [
     ("programs", programs::five_programs),
     ("interruptions", programs::interruptions),
     ("start", programs::start_up),
     ("switches", switching::beside_tracepoints),
     ("syscalls", switching::beside_strace),
     ("path", switching::path_at_scale),
+    ("stream", stream::beside_other_channels),
+    ("phases", stream::phases),
+    ("heap", heap::beside_heaptrack),
+    ("sampled", heap::sampled),
+    ("counts", heap::beside_valgrind),
 ];
 
 pub(crate) fn run(arguments: &[String]) -> anyhow::Result<()> {

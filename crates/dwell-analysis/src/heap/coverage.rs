@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use dwell_format::{BlindSpot, Heap, Nanos, ProcessId, ThreadId};
+use rustc_hash::FxHashSet;
 
 use crate::profile::Profile;
 use crate::selection::Selection;
@@ -47,11 +48,14 @@ pub(crate) fn seen<'a>(
     selection: &Selection<'a>,
 ) -> impl Iterator<Item = (usize, &'a Heap, ThreadId)> {
     let (profile, selected) = (selection.profile, selection.programs());
+    let used: FxHashSet<usize> =
+        profile.heap_levels.iter().map(|level| level.heap.index()).collect();
     profile.definitions.heaps.iter().enumerate().filter_map(move |(index, heap)| {
         let main = profile.family.of(heap.process).main?;
         let name = profile.thread(main).epoch_at(heap.start)?.process_name;
-        (heap.blind_spot != BlindSpot::OwnMalloc && selected.contains(&(heap.process, name)))
-            .then_some((index, heap, main))
+        ((heap.blind_spot == BlindSpot::None || used.contains(&index))
+            && selected.contains(&(heap.process, name)))
+        .then_some((index, heap, main))
     })
 }
 

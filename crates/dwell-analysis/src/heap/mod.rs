@@ -13,7 +13,7 @@ use dwell_format::{
 use rustc_hash::FxHashMap;
 
 use crate::selection::{Names, Selection};
-use crate::timeline::Charge;
+use crate::timeline::{Charge, Placeholder};
 use blocks::{Block, Blocks};
 use coverage::Fate;
 
@@ -83,7 +83,7 @@ pub(crate) struct Site {
     pub(crate) stack: StackId,
     pub(crate) figures: Figures,
     /// The stack that freed most of its short-lived blocks, if any did, and its lead in the vote.
-    pub(crate) freed_by: (StackId, u64),
+    pub(crate) freed_by: (Option<StackId>, u64),
     live: Amount,
     /// `figures.at_peak` holds for this peak of its heap. For a later one, `live` has not changed since.
     peak_number: u64,
@@ -173,85 +173,110 @@ impl<'s, 'a> HeapLoader<'s, 'a> {
     }
 
     fn play(&mut self, run: &HeapRun, calls: &[HeapCall]) {
-        let Self { selection, sums, interval, contexts, sites } = self;
-        let context = selection.names_at(run.thread, run.time).map(|names| {
-            let next = contexts.len() as u32;
-            (*contexts.entry((run.heap, names)).or_insert(next), names)
+        let context = self.selection.names_at(run.thread, run.time).map(|names| {
+            let next = self.contexts.len() as u32;
+            (*self.contexts.entry((run.heap, names)).or_insert(next), names)
         });
-        let is_in_time = selection.covers(run.time);
-        let is_forked = selection.profile.definitions[run.heap].is_forked;
-        let heap = &mut sums.heaps[run.heap.index()];
+        let is_in_time = self.selection.covers(run.time);
         for call in calls {
-            let context = context.filter(|_| selection.is_in_focus(Charge::Stack(call.stack)));
-            let counted = u64::from(context.is_some());
+            let is_in_focus = self.selection.is_in_focus(
+                call.stack.map_or(Charge::Missing(Placeholder::Unsampled), Charge::Stack),
+            );
+            let context = context.filter(|_| is_in_focus);
             if call.failed {
-                sums.failed += counted;
+                self.sums.failed += u64::from(context.is_some());
                 continue;
             }
-            let mut amount = Amount::of(0, 0);
-            match heap.blocks.release(call.released) {
-                (Released::Nothing, _) => {}
-                (_, None) if is_forked => sums.inherited_frees += counted,
-                (_, None) => sums.unmatched_frees += counted,
-                (_, Some((block, is_newest))) => {
-                    amount = Amount::of(block.size, *interval);
-                    heap.live -= amount;
-                    if let Some(site) = sums.sites.get_mut(block.site as usize) {
-                        site.settle_peak(heap);
-                        site.live -= amount;
-                        if call.function != HeapFunction::Vanished
-                            && (is_newest && *interval == 0 || run.time - block.time < SHORT_LIFE)
-                        {
-                            site.figures.short_lived += amount;
-                            site.freed_by = match site.freed_by {
-                                (stack, lead) if stack == call.stack || lead == 0 => {
-                                    (call.stack, lead + 1)
-                                }
-                                (stack, lead) => (stack, lead - 1),
-                            };
-                        }
-                    }
-                }
-            }
-            sums.vanished += u64::from(call.function == HeapFunction::Vanished);
+            let mut counted = self.release(run, call, context.is_some());
             if call.function.allocates() {
-                amount = Amount::of(call.size, *interval);
-                let site = context.map_or(Block::UNSELECTED, |(context, names)| {
-                    let number = *sites.entry((context, call.stack)).or_insert_with(|| {
-                        let (figures, freed_by, live, peak_number) = Default::default();
-                        sums.sites.push(Site {
-                            heap: run.heap,
-                            names,
-                            stack: call.stack,
-                            figures,
-                            freed_by,
-                            live,
-                            peak_number,
-                        });
-                        sums.sites.len() as u32 - 1
-                    });
-                    let site = &mut sums.sites[number as usize];
-                    site.settle_peak(heap);
-                    site.live += amount;
-                    site.figures.allocated += amount;
-                    sums.sizes
-                        [(u64::BITS - call.size.saturating_sub(1).leading_zeros()) as usize] +=
-                        amount;
-                    number
-                });
-                heap.blocks.make(Block { size: call.size, time: run.time, site });
-                heap.live += amount;
+                counted = self.make(run, call, context);
             }
+            if let Some(amount) = counted {
+                let (function, sum) = &mut self.sums.calls[call.function as usize];
+                *function = call.function;
+                *sum += amount;
+            }
+            let heap = &mut self.sums.heaps[run.heap.index()];
             if is_in_time && heap.live.bytes > heap.peak.bytes {
                 (heap.peak, heap.peak_time, heap.peak_number) =
                     (heap.live, run.time, heap.peak_number + 1);
             }
-            if context.is_some() {
-                let (function, sum) = &mut sums.calls[call.function as usize];
-                *function = call.function;
-                *sum += amount;
-            }
         }
+    }
+
+    /// What the call freed, if its allocation is selected. For an unknown block, the call itself must be.
+    #[inline(always)]
+    fn release(&mut self, run: &HeapRun, call: &HeapCall, is_selected: bool) -> Option<Amount> {
+        let sums = &mut self.sums;
+        let heap = &mut sums.heaps[run.heap.index()];
+        let (block, is_newest) = match heap.blocks.release(call.released) {
+            (_, Some(found)) => found,
+            (Released::Nothing, _) => return None,
+            _ => {
+                let is_forked = self.selection.profile.definitions[run.heap].is_forked;
+                *if is_forked { &mut sums.inherited_frees } else { &mut sums.unmatched_frees } +=
+                    u64::from(is_selected);
+                return is_selected.then_some(Amount::of(0, 0));
+            }
+        };
+        let (amount, is_seen) =
+            (Amount::of(block.size, self.interval), call.function != HeapFunction::Vanished);
+        sums.vanished += u64::from(!is_seen);
+        heap.live -= amount;
+        let site = sums.sites.get_mut(block.site as usize)?;
+        site.settle_peak(heap);
+        site.live -= amount;
+        if is_seen && (is_newest && self.interval == 0 || run.time - block.time < SHORT_LIFE) {
+            site.figures.short_lived += amount;
+            let (leader, lead) = site.freed_by;
+            site.freed_by = if leader == call.stack || lead == 0 {
+                (call.stack, lead + 1)
+            } else {
+                (leader, lead - 1)
+            };
+        }
+        Some(amount)
+    }
+
+    /// What the call allocated, if it has a context, which the selected ones do.
+    #[inline(always)]
+    fn make(
+        &mut self,
+        run: &HeapRun,
+        call: &HeapCall,
+        context: Option<(u32, Names)>,
+    ) -> Option<Amount> {
+        let (sums, amount) = (&mut self.sums, Amount::of(call.size, self.interval));
+        let heap = &mut sums.heaps[run.heap.index()];
+        let site = context.zip(call.stack).map(|((context, names), stack)| {
+            let number = *self.sites.entry((context, stack)).or_insert_with(|| {
+                let (figures, freed_by, live, peak_number) = Default::default();
+                sums.sites.push(Site {
+                    heap: run.heap,
+                    names,
+                    stack,
+                    figures,
+                    freed_by,
+                    live,
+                    peak_number,
+                });
+                sums.sites.len() as u32 - 1
+            });
+            let site = &mut sums.sites[number as usize];
+            site.settle_peak(heap);
+            site.live += amount;
+            site.figures.allocated += amount;
+            sums.sizes[(u64::BITS - call.size.saturating_sub(1).leading_zeros()) as usize] +=
+                amount;
+            number
+        });
+        heap.blocks.make(Block {
+            size: call.size,
+            time: run.time,
+            site: site.unwrap_or(Block::UNSELECTED),
+        });
+        heap.live += amount;
+        site.map(|_| amount)
     }
 
     /// Gives the selection its heap metrics.

@@ -1,5 +1,7 @@
 //! The analysis on events that are built in code, so that every answer is exact.
 
+mod heap;
 mod ledger;
+mod phases;
 mod script;
 mod waiting;

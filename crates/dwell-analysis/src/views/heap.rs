@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use dwell_format::{HeapFunction, LossKind, Nanos, StackId};
+use dwell_format::{BlindSpot, HeapFunction, LossKind, Nanos, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::place::Place;
@@ -24,6 +24,8 @@ pub struct ProcessRow {
     pub label: ThreadLabel,
     pub allocator: Option<String>,
     pub fate: Fate,
+    /// Whether it has another allocator, whose calls are missing.
+    pub is_partial: bool,
     pub figures: Figures,
     /// Of all its blocks, where `figures` has only the selected ones.
     pub peak: Amount,
@@ -36,7 +38,7 @@ pub struct SiteRow {
     /// Its stack that allocated most, and how many wrappers that starts with.
     stack: (StackId, usize),
     most_bytes: u64,
-    freed_by: Option<(u64, StackId)>,
+    freed_by: (u64, Option<StackId>),
 }
 
 pub struct Heap<'a> {
@@ -70,7 +72,7 @@ impl Heap<'_> {
 
     /// Where its short-lived blocks were mostly freed.
     pub fn freeing_place(&self, site: &SiteRow) -> Option<Place> {
-        let (_, stack) = site.freed_by?;
+        let stack = site.freed_by.1?;
         Some(Place::beyond(
             self.profile,
             Charge::Stack(stack),
@@ -85,10 +87,7 @@ impl Heap<'_> {
 
 pub fn heap<'a>(selection: &Selection<'a>) -> Result<Heap<'a>, NoSuchData> {
     let (profile, sums) = (selection.profile, selection.heap()?);
-    let stacks = sums
-        .sites
-        .iter()
-        .flat_map(|site| [Some(site.stack), (site.freed_by.1 > 0).then_some(site.freed_by.0)]);
+    let stacks = sums.sites.iter().flat_map(|site| [Some(site.stack), site.freed_by.0]);
     let wrappers = wrappers(profile, stacks.flatten());
     let (mut total, mut by_heap) = (Figures::default(), vec![Figures::default(); sums.heaps.len()]);
     let mut sites: FxHashMap<[Option<usize>; 2], SiteRow> = FxHashMap::default();
@@ -101,15 +100,14 @@ pub fn heap<'a>(selection: &Selection<'a>) -> Result<Heap<'a>, NoSuchData> {
             figures: Figures::default(),
             stack,
             most_bytes: 0,
-            freed_by: None,
+            freed_by: (0, None),
         });
         row.figures += site.figures;
         if site.figures.allocated.bytes() > row.most_bytes {
             (row.stack, row.most_bytes) = (stack, site.figures.allocated.bytes());
         }
         let short_lived = site.figures.short_lived.count();
-        row.freed_by =
-            row.freed_by.max((short_lived > 0).then_some((short_lived, site.freed_by.0)));
+        row.freed_by = row.freed_by.max((short_lived, site.freed_by.0));
     }
     let mut sites: Vec<SiteRow> = sites.into_values().collect();
     sites.sort_unstable_by_key(|row| (Reverse(row.figures.allocated.bytes()), row.stack));
@@ -118,6 +116,7 @@ pub fn heap<'a>(selection: &Selection<'a>) -> Result<Heap<'a>, NoSuchData> {
         label: profile.label(main, heap.start),
         allocator: heap.allocator.map(|module| file_name(&profile.definitions[module].path)),
         fate: sums.fates[index].0,
+        is_partial: heap.blind_spot != BlindSpot::None,
         figures: by_heap[index],
         peak: sums.heaps[index].peak,
         peak_time: sums.heaps[index].peak_time,

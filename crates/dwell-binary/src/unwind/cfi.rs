@@ -175,3 +175,7 @@ fn compile<'a, S: UnwindSection<Slice<'a>>>(
         saved: saved.into(),
     })
 }
+
+#[cfg(test)]
+#[path = "agent_rule_tests.rs"]
+mod agent_rule_tests;

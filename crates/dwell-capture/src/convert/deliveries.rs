@@ -8,7 +8,7 @@ use dwell_wire::heap::Hello;
 
 use super::Converter;
 use super::stacks::UNKNOWN;
-use crate::lanes::{Inbox, Item, News, Next, Parent};
+use crate::lanes::{Inbox, Item, News, Next, Parent, Rows};
 use crate::observation::{Fact, Observation, Task};
 
 const FOREIGN: &str = "Marks or heap calls came from a process that dwell could not identify, as one in another pid \
@@ -21,8 +21,9 @@ pub(super) struct Deliveries {
     /// With its first thread. Absent for a process that is not recorded.
     heaps: Vec<Option<(HeapId, ThreadId)>>,
     stacks: Vec<(StackId, Ending)>,
-    /// The runs of the delivery in hand, with their first calls.
+    /// For the delivery in hand, each with its first row.
     runs: Vec<(Option<HeapRun>, usize)>,
+    markers: Vec<(Option<ThreadId>, usize)>,
 }
 
 impl Converter {
@@ -46,7 +47,7 @@ impl Converter {
         while let Some(next) = inbox.next_before(until) {
             match next {
                 Next::Item(item) => self.take_item(item),
-                Next::Calls(calls) => self.take_calls(&calls),
+                Next::Rows(rows) => self.take_rows(&rows),
             }
         }
     }
@@ -57,13 +58,13 @@ impl Converter {
         let Self { builder, tasks, deliveries, .. } = self;
         match news {
             News::Name(name) => deliveries.names.push(builder.string(&name)),
-            News::Mark { kind, name, value } => match tasks.latest_id(task.tid) {
-                Some(thread) => {
-                    let name = name.map(|name| deliveries.names[name as usize]);
-                    builder.events.marks.push(Mark { time, thread, kind, name, value });
+            News::Marks { first } => {
+                let thread = tasks.latest_id(task.tid);
+                deliveries.markers.push((thread, first));
+                if thread.is_none() {
+                    self.notice(FOREIGN.into());
                 }
-                None => self.notice(FOREIGN.into()),
-            },
+            }
             News::Heap(hello) => {
                 let heap = self.define_heap(task, time, &hello);
                 self.deliveries.heaps.push(heap);
@@ -154,19 +155,43 @@ impl Converter {
         deliveries.stacks.push((stack, ending));
     }
 
-    fn take_calls(&mut self, calls: &[HeapCall]) {
-        let (Deliveries { runs, stacks, .. }, out) =
-            (&mut self.deliveries, &mut self.builder.heap_events);
-        let ends = runs.iter().skip(1).map(|&(_, first)| first).chain([calls.len()]);
-        for ((run, first), end) in runs.iter().zip(ends) {
-            let Some(run) = run else { continue };
-            out.runs.push(HeapRun { calls: (end - first) as u32, ..*run });
-            out.calls.extend(
-                calls[*first..end]
-                    .iter()
-                    .map(|call| HeapCall { stack: stacks[call.stack.index()].0, ..*call }),
-            );
+    fn take_rows(&mut self, Rows { calls, marks }: &Rows) {
+        let Self {
+            deliveries: Deliveries { names, stacks, runs, markers, .. },
+            builder,
+            start,
+            ..
+        } = self;
+        for (run, calls) in divide(calls, runs) {
+            builder.heap_events.runs.push(HeapRun { calls: calls.len() as u32, ..*run });
+            let converted = calls.iter().map(|call| HeapCall {
+                stack: call.stack.map(|stack| stacks[stack.index()].0),
+                ..*call
+            });
+            builder.heap_events.calls.extend(converted);
+        }
+        for (&thread, marks) in divide(marks, markers) {
+            let name = |mark: &Mark| mark.name.map(|name| names[name.index()]);
+            builder.events.marks.extend(marks.iter().map(|mark| Mark {
+                time: mark.time - *start,
+                thread,
+                name: name(mark),
+                ..*mark
+            }));
         }
         runs.clear();
+        markers.clear();
     }
+}
+
+/// Each owner's rows, from its first up to the next one's. Those without an owner are left out.
+fn divide<'a, O, R>(
+    rows: &'a [R],
+    owners: &'a [(Option<O>, usize)],
+) -> impl Iterator<Item = (&'a O, &'a [R])> {
+    let ends = owners.iter().skip(1).map(|&(_, first)| first).chain([rows.len()]);
+    owners
+        .iter()
+        .zip(ends)
+        .filter_map(|((owner, first), end)| Some((owner.as_ref()?, &rows[*first..end])))
 }

@@ -215,7 +215,11 @@ impl Converter {
             }
             Fact::HiddenUntilNow => tasks.end_hidden(builder, task.tid, time),
             Fact::MemoryRead(level) => {
-                if let Some(process) = tasks.process(task.pid) {
+                // A reading from before an exec is of the old program.
+                if let Some(process) = tasks
+                    .process(task.pid)
+                    .filter(|process| process.executed_at <= level.time - self.start)
+                {
                     process.note_memory(builder, time, *level);
                 }
             }

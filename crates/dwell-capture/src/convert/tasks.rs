@@ -22,6 +22,7 @@ pub(super) struct LiveProcess {
     pub(super) space: AddressSpace,
     /// Inside `execve`, the saved user registers still belong to the old program.
     pub(super) is_executing: bool,
+    pub(super) executed_at: Nanos,
     /// What dwell's rings take of its resident memory.
     pub(super) ring_bytes: u64,
     memory: MemoryLevel,
@@ -33,6 +34,7 @@ impl LiveProcess {
     pub(super) fn note_memory(&mut self, builder: &mut Builder, time: Nanos, read: MemoryLevel) {
         let rings = self.ring_bytes.min(read.shared);
         let level = MemoryLevel {
+            time: Nanos::ZERO,
             process: self.id,
             shared: read.shared - rings,
             peak_resident: read.peak_resident.saturating_sub(rings),
@@ -185,7 +187,7 @@ impl Tasks {
     pub(super) fn executed(&mut self, builder: &mut Builder, task: Task, name: &str, time: Nanos) {
         let (thread, process) = self.thread_and_process(builder, task, time);
         (process.space, process.is_executing) = (AddressSpace::default(), true);
-        (process.name, process.ring_bytes) = (name.to_owned(), 0);
+        (process.name, process.ring_bytes, process.executed_at) = (name.to_owned(), 0, time);
         set_name(builder, thread, name, time);
         let command_line = command_line(task, name).map(|text| builder.string(&text));
         let program = Program {
@@ -257,6 +259,7 @@ fn new_process(
         id,
         space,
         is_executing: false,
+        executed_at: time,
         ring_bytes: 0,
         memory: MemoryLevel::default(),
         name: name.to_owned(),

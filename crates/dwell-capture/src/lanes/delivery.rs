@@ -1,6 +1,9 @@
 //! What one pass over the lanes found. Heaps, stacks and names are numbered in the order of their news.
 
-use dwell_format::{Ending, HeapCall, HeapLevel, LossKind, MarkKind, Nanos, RuntimeAddress};
+use dwell_format::{
+    Ending, HeapCall, HeapLevel, LossKind, Mark, MarkKind, Nanos, RuntimeAddress, StringId,
+    ThreadId,
+};
 use dwell_wire::heap::Hello;
 
 use crate::observation::Task;
@@ -17,10 +20,9 @@ pub(crate) enum Parent {
 #[derive(Debug)]
 pub(crate) enum News {
     Name(Box<str>),
-    Mark {
-        kind: MarkKind,
-        name: Option<u32>,
-        value: i64,
+    /// Marks of one thread, up to where the delivery's next ones start.
+    Marks {
+        first: usize,
     },
     Heap(Box<Hello>),
     /// `address` lies inside a call, and means what it meant at the item's time.
@@ -52,22 +54,37 @@ pub(crate) struct Item {
     pub(crate) news: News,
 }
 
+/// What comes by the million, and is converted all at once after the items.
+#[derive(Debug, Default)]
+pub(crate) struct Rows {
+    /// With the numbers of `News::Stack` for their stacks.
+    pub(crate) calls: Vec<HeapCall>,
+    /// With the kernel's times, the numbers of `News::Name` for their names, and no threads.
+    pub(crate) marks: Vec<Mark>,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Delivery {
     /// The time up to which all has been delivered.
     pub(crate) until: Nanos,
     pub(crate) items: Vec<Item>,
-    /// With the numbers of `News::Stack` for their stacks.
-    pub(crate) calls: Vec<HeapCall>,
+    pub(crate) rows: Rows,
+    /// The thread of the last mark.
+    marker: Option<Task>,
     /// The thread and the heap of the open run, and when it must end.
     run: Option<(Task, u32, Nanos)>,
 }
 
 impl Delivery {
     pub(super) fn successor(&self) -> Self {
-        let (items, calls) =
-            (Vec::with_capacity(self.items.len()), Vec::with_capacity(self.calls.len()));
-        Self { items, calls, ..Self::default() }
+        let Rows { calls, marks } = &self.rows;
+        Self {
+            rows: Rows {
+                calls: Vec::with_capacity(calls.len()),
+                marks: Vec::with_capacity(marks.len()),
+            },
+            ..Self::default()
+        }
     }
 
     #[inline]
@@ -76,7 +93,7 @@ impl Delivery {
     }
 
     /// It ends the open run, so that each call lies on the right side of it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_mark(
         &mut self,
         time: Nanos,
@@ -86,15 +103,30 @@ impl Delivery {
         value: i64,
     ) {
         self.run = None;
-        self.push(time, task, News::Mark { kind, name, value });
+        if self.marker != Some(task) {
+            self.marker = Some(task);
+            self.push(time, task, News::Marks { first: self.rows.marks.len() });
+        } else if kind == MarkKind::End
+            && let Some(last @ Mark { kind: MarkKind::Begin, .. }) = self.rows.marks.last_mut()
+        {
+            (last.kind, last.value) = (MarkKind::Whole, (time - last.time).0.cast_signed());
+            return;
+        }
+        self.rows.marks.push(Mark {
+            time,
+            thread: ThreadId(0),
+            kind,
+            name: name.map(StringId),
+            value,
+        });
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_call(&mut self, time: Nanos, task: Task, heap: u32, call: HeapCall) {
         if !self.run.is_some_and(|run| (run.0, run.1) == (task, heap) && time < run.2) {
             self.run = Some((task, heap, time + LONGEST_RUN));
-            self.push(time, task, News::Run { heap, first_call: self.calls.len() });
+            self.push(time, task, News::Run { heap, first_call: self.rows.calls.len() });
         }
-        self.calls.push(call);
+        self.rows.calls.push(call);
     }
 }

@@ -1,16 +1,17 @@
-//! Pairs each free with its allocation, and numbers the stacks of both.
+//! Pairs each free with its allocation.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 
 use dwell_format::{
-    BlockNumbers, Ending, HeapCall, HeapFunction, HeapId, HeapLevel, Nanos, Pid, Released,
-    RuntimeAddress, StackId, sample_weight,
+    BlockNumbers, HeapCall, HeapFunction, HeapId, HeapLevel, Nanos, Pid, Released, StackId,
+    sample_weight,
 };
-use dwell_wire::heap::{self as wire, Call, Function, Hello, MAX_FRAMES};
+use dwell_wire::heap::{Call, Function, Hello};
 use rustc_hash::FxHashMap;
 
-use super::{Delivery, News, Parent};
+use super::stacks::{KnownStacks, LastStack};
+use super::{Delivery, News};
 use crate::observation::Task;
 
 const LEVEL_INTERVAL: Nanos = Nanos::from_millis(5);
@@ -32,7 +33,7 @@ impl Hasher for ByPage {
     fn write_u64(&mut self, address: u64) {
         const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
         // The table takes its place from the low bits, and a tag from the top seven.
-        let place = ((address >> 12).wrapping_mul(SPREAD) >> 24) + (address >> 4 & 255);
+        let place = ((address >> 12).wrapping_mul(SPREAD) >> 24) + (address >> 5 & 127);
         self.0 = address.wrapping_mul(SPREAD) & 0x7f << 57 | place;
     }
 
@@ -46,8 +47,7 @@ impl Hasher for ByPage {
 struct Heap {
     began: Nanos,
     blocks: HashMap<u64, Block, BuildHasherDefault<ByPage>>,
-    /// By the caller's stack, or the ending counted down from the top, and the return address.
-    stacks: FxHashMap<(u32, u64), u32>,
+    stacks: KnownStacks,
     numbers: BlockNumbers,
     live_bytes: f64,
     live_blocks: f64,
@@ -61,8 +61,7 @@ struct Heap {
 pub(super) struct Caller {
     task: Task,
     heap: u32,
-    /// The number of its last stack, and of each of that one's callers, outermost first.
-    stacks: Vec<u32>,
+    stack: LastStack,
     /// The address that it is resizing, and the block that was there.
     resizing: Option<(u64, Option<Block>)>,
 }
@@ -97,7 +96,7 @@ impl Heaps {
             delivery.push(time, task, News::Heap(Box::new(hello)));
             self.heaps.len() as u32 - 1
         });
-        Some(Caller { task, heap, stacks: Vec::new(), resizing: None })
+        Some(Caller { task, heap, stack: LastStack::default(), resizing: None })
     }
 
     /// Ends the heaps that the process had before `time`.
@@ -121,8 +120,8 @@ impl Heaps {
         }
     }
 
-    pub(super) fn forget_addresses(&mut self, caller: &Caller) {
-        self.heaps[caller.heap as usize].iter_mut().for_each(|heap| heap.stacks.clear());
+    pub(super) fn forget_addresses(&mut self, caller: &Caller) -> Option<()> {
+        self.heaps[caller.heap as usize].as_mut().map(|heap| heap.stacks = KnownStacks::default())
     }
 
     /// Another thread can be given the address before this one says how its reallocation went.
@@ -142,76 +141,72 @@ impl Heaps {
         delivery: &mut Delivery,
     ) -> Option<()> {
         let (heap, interval) = (self.heaps[caller.heap as usize].as_deref_mut()?, self.interval?);
-        let (address, size, kept) = (words.next()?, words.next()?, usize::from(call.kept_frames));
-        if kept > caller.stacks.len() || kept + words.len() > MAX_FRAMES {
-            return None;
-        }
-        caller.stacks.truncate(kept);
-        let mut stack = caller.stacks.last().copied();
-        for return_address in words {
-            let key = (stack.unwrap_or(u32::MAX - call.ending as u32), return_address);
-            let number = heap.stacks.get(&key).copied().unwrap_or_else(|| {
-                let parent = stack.map_or(Parent::None(ending(call.ending)), Parent::Stack);
-                let address = RuntimeAddress(return_address.wrapping_sub(1));
-                delivery.push(time, caller.task, News::Stack { parent, address });
-                heap.stacks.insert(key, self.stacks);
-                self.stacks += 1;
-                self.stacks - 1
-            });
-            caller.stacks.push(number);
-            stack = Some(number);
-        }
-        if heap.unreported.is_some_and(|(first, _)| time - first >= LEVEL_INTERVAL) {
-            heap.report_level(caller.heap, delivery);
-        }
-        heap.unreported.get_or_insert((time, time)).1 = time;
-
         let mut row = HeapCall {
             function: function(call.function),
-            stack: StackId(stack?),
-            size,
             alignment: call.alignment,
             ..HeapCall::default()
         };
-        let mut push = |row| delivery.push_call(time, caller.task, caller.heap, row);
-        let old = match row.function {
-            HeapFunction::Free | HeapFunction::Delete => {
-                Some((address, heap.blocks.remove(&address)))
-            }
-            _ => caller.resizing.take(),
-        };
-        if old.is_some() && row.function.allocates() && (address, size) == (0, 0) {
-            row.function = HeapFunction::ReallocToZero;
-        }
-        if row.function.allocates() && address == 0 {
-            heap.blocks.extend(old.and_then(|(address, block)| Some((address, block?))));
-            return Some(push(HeapCall { failed: true, ..row }));
-        }
-        if row.function.allocates()
-            && let Some(stale) =
-                heap.blocks.insert(address, Block { number: heap.numbers.made(), size })
-        {
-            let released = heap.release(Some(stale), interval);
-            push(HeapCall {
-                function: HeapFunction::Vanished,
-                stack: row.stack,
-                released,
-                ..HeapCall::default()
+        let (address, task, number) = (words.next()?, caller.task, caller.heap);
+        if row.function.allocates() || words.len() > 0 {
+            row.size = words.next()?;
+            let known = heap.stacks.get(caller.stack.update(call, words)?);
+            let tell = |news| delivery.push(time, task, news);
+            let stack = known.unwrap_or_else(|| {
+                heap.stacks.define(&caller.stack, call.ending, &mut self.stacks, tell)
             });
+            row.stack = Some(StackId(stack));
         }
-        match old {
-            Some((_, None)) if interval > 0 => return Some(()),
-            Some((_, block)) => row.released = heap.release(block, interval),
-            None => {}
+        if heap.unreported.is_some_and(|(first, _)| time - first >= LEVEL_INTERVAL) {
+            heap.report_level(number, delivery);
         }
-        if row.function.allocates() {
-            heap.make(size, interval);
-        }
-        Some(push(row))
+        heap.unreported.get_or_insert((time, time)).1 = time;
+        let old = if row.function.allocates() {
+            caller.resizing.take()
+        } else {
+            Some((address, heap.blocks.remove(&address)))
+        };
+        heap.apply(row, address, old, interval, |row| delivery.push_call(time, task, number, row));
+        Some(())
     }
 }
 
 impl Heap {
+    /// `address` is the call's result, and `old` what it was given to free or resize.
+    #[inline(always)]
+    fn apply(
+        &mut self,
+        mut row: HeapCall,
+        address: u64,
+        old: Option<(u64, Option<Block>)>,
+        interval: u64,
+        mut push: impl FnMut(HeapCall),
+    ) {
+        if old.is_some() && row.function.allocates() && (address, row.size) == (0, 0) {
+            row.function = HeapFunction::ReallocToZero;
+        }
+        let (allocates, size) = (row.function.allocates(), row.size);
+        if allocates && address == 0 {
+            self.blocks.extend(old.and_then(|(address, block)| Some((address, block?))));
+            return push(HeapCall { failed: true, ..row });
+        }
+        if allocates
+            && let Some(stale) =
+                self.blocks.insert(address, Block { number: self.numbers.made(), size })
+        {
+            let released = self.release(Some(stale), interval);
+            push(HeapCall { function: HeapFunction::Vanished, released, ..HeapCall::default() });
+        }
+        match old {
+            Some((_, None)) if interval > 0 => return,
+            Some((_, block)) => row.released = self.release(block, interval),
+            None => {}
+        }
+        if allocates {
+            self.make(size, interval);
+        }
+        push(row);
+    }
+
     #[inline]
     fn make(&mut self, size: u64, interval: u64) {
         let weight = sample_weight(size, interval);
@@ -247,16 +242,6 @@ impl Heap {
         };
         delivery.push(time, Task::default(), News::Level(Box::new(level)));
         self.peak_bytes = self.live_bytes;
-    }
-}
-
-fn ending(ending: wire::Ending) -> Ending {
-    match ending {
-        wire::Ending::Entry => Ending::Entry,
-        wire::Ending::NoRule => Ending::NoUnwindInfo,
-        wire::Ending::UnknownCode => Ending::UnknownCode,
-        wire::Ending::BadFrame => Ending::BadFrame,
-        wire::Ending::TooDeep => Ending::TooDeep,
     }
 }
 

@@ -2,15 +2,15 @@
 
 use std::sync::mpsc::{Receiver, Sender};
 
-use dwell_format::{HeapCall, Nanos, Pid, Tid};
+use dwell_format::{Nanos, Pid, Tid};
 use dwell_stream::Hub;
 
-use super::{Delivery, Item, Request};
+use super::{Delivery, Item, Request, Rows};
 
 pub(crate) enum Next {
     Item(Item),
-    /// The calls of the runs handed out since the last of these.
-    Calls(Vec<HeapCall>),
+    /// Those of the items handed out since the last of these.
+    Rows(Rows),
 }
 
 pub(crate) struct Inbox<'a> {
@@ -18,7 +18,7 @@ pub(crate) struct Inbox<'a> {
     requests: Sender<Request>,
     deliveries: Receiver<Delivery>,
     items: std::vec::IntoIter<Item>,
-    calls: Vec<HeapCall>,
+    rows: Option<Rows>,
     until: Nanos,
 }
 
@@ -33,7 +33,7 @@ impl<'a> Inbox<'a> {
             requests,
             deliveries,
             items: Default::default(),
-            calls: Vec::new(),
+            rows: None,
             until: Nanos::ZERO,
         }
     }
@@ -58,14 +58,14 @@ impl<'a> Inbox<'a> {
         loop {
             if let Some(item) = self.items.as_slice().first() {
                 return if item.time < time { self.items.next().map(Next::Item) } else { None };
-            } else if !self.calls.is_empty() {
-                return Some(Next::Calls(std::mem::take(&mut self.calls)));
+            } else if let Some(rows) = self.rows.take() {
+                return Some(Next::Rows(rows));
             } else if self.until >= time {
                 return None;
             }
-            let Delivery { until, items, calls, .. } = self.deliveries.recv().ok()?;
-            (self.until, self.items, self.calls) =
-                (until.max(self.until), items.into_iter(), calls);
+            let Delivery { until, items, rows, .. } = self.deliveries.recv().ok()?;
+            (self.until, self.items, self.rows) =
+                (until.max(self.until), items.into_iter(), Some(rows));
         }
     }
 

@@ -54,7 +54,7 @@ impl<'a> Lane<'a> {
         delivery: &mut Delivery,
     ) -> Option<u64> {
         let Self { reader, task, began, last_time, caller, is_corrupt, .. } = self;
-        let (mut next, mut buffer) = (None, [0; 16 + marks::MAX_NAME_BYTES]);
+        let mut next = None;
         let read = reader.read_while(|message| {
             let mut words = message.words();
             let ticks = words.next().unwrap_or(u64::MAX);
@@ -70,14 +70,11 @@ impl<'a> Lane<'a> {
                 (_, heap::RESIZING, Some(caller)) => {
                     words.next().map(|address| heaps.resizing(caller, address))
                 }
-                (_, heap::UNLOADED, Some(caller)) => Some(heaps.forget_addresses(caller)),
+                (_, heap::UNLOADED, Some(caller)) => heaps.forget_addresses(caller),
                 (_, heap::HELLO, caller @ None) => Hello::from_words(&mut words)
                     .and_then(|hello| heaps.greet(*task, hello, time, delivery))
                     .map(|greeted| *caller = Some(greeted)),
-                _ => mark(message, &mut buffer).map(|(kind, name, value)| {
-                    let name = (kind != MarkKind::End).then(|| names.number(name, time, delivery));
-                    delivery.push_mark(time, *task, kind, name, value);
-                }),
+                _ => mark(message, *task, time, names, delivery),
             };
             *is_corrupt |= is_understood.is_none();
             !*is_corrupt
@@ -129,21 +126,29 @@ impl<'a> Lane<'a> {
     }
 }
 
+/// Nothing, if the message is no mark.
 #[inline]
-fn mark<'a>(message: Message<'_>, buffer: &'a mut [u8]) -> Option<(MarkKind, &'a [u8], i64)> {
-    let kind = match message.tag() {
-        marks::END => return Some((MarkKind::End, &[], 0)),
-        marks::BEGIN => MarkKind::Begin,
-        marks::INSTANT => MarkKind::Instant,
-        marks::COUNTER => MarkKind::Counter,
-        marks::BEGIN_PROCESS => MarkKind::BeginProcess,
+fn mark(
+    message: Message<'_>,
+    task: Task,
+    time: Nanos,
+    names: &mut Names,
+    delivery: &mut Delivery,
+) -> Option<()> {
+    let (kind, fields) = match message.tag() {
+        marks::END => (MarkKind::End, 1),
+        marks::BEGIN => (MarkKind::Begin, 1),
+        marks::INSTANT => (MarkKind::Instant, 1),
+        marks::COUNTER => (MarkKind::Counter, 2),
+        marks::BEGIN_PROCESS => (MarkKind::BeginProcess, 1),
         _ => return None,
     };
-    let rest = message.copy_to(buffer).get(8..)?;
-    match kind {
-        MarkKind::Counter => {
-            rest.split_first_chunk().map(|(value, name)| (kind, name, i64::from_ne_bytes(*value)))
-        }
-        _ => Some((kind, rest, 0)),
-    }
+    let value = if kind == MarkKind::Counter { message.words().nth(1)?.cast_signed() } else { 0 };
+    let name = if kind == MarkKind::End {
+        None
+    } else {
+        Some(names.number(message, fields, time, delivery)?)
+    };
+    delivery.push_mark(time, task, kind, name, value);
+    Some(())
 }

@@ -7,10 +7,12 @@
 
 mod clock;
 mod delivery;
+mod fingerprint;
 mod heap;
 mod inbox;
 mod lane;
 mod names;
+mod stacks;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -22,7 +24,7 @@ use dwell_stream::{Hub, Shape};
 use dwell_wire::Settings;
 
 use clock::Clock;
-pub(crate) use delivery::{Delivery, Item, News, Parent};
+pub(crate) use delivery::{Delivery, Item, News, Parent, Rows};
 use heap::Heaps;
 pub(crate) use inbox::{Inbox, Next};
 use lane::Lane;
@@ -49,8 +51,9 @@ pub(crate) struct Station {
 }
 
 impl Station {
-    pub(crate) fn new(heap_interval: Option<u64>) -> std::io::Result<Self> {
-        let settings = Settings { uses_counter: clock::is_counter_usable(), heap_interval };
+    pub(crate) fn new(heap_interval: Option<u64>, with_free_stacks: bool) -> std::io::Result<Self> {
+        let settings =
+            Settings { uses_counter: clock::is_counter_usable(), heap_interval, with_free_stacks };
         let shape = Shape {
             lanes: LANES,
             capacity: if heap_interval.is_some() { 128 << 10 } else { 64 << 10 },

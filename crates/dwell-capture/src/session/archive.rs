@@ -15,7 +15,7 @@ use crate::watch::stack_layouts::StackLayouts;
 
 /// What a killed recorder loses at most, batching aside.
 const FLUSH_INTERVAL: Nanos = Nanos::from_millis(400);
-const MAX_ROWS_PER_CHUNK: usize = 1 << 17;
+const MAX_ROWS_PER_CHUNK: usize = 1 << 16;
 const NAMING_INTERVAL: Nanos = Nanos::from_millis(60);
 /// Loading symbols would slow a program that uses every CPU, so early in the run it waits for a free one.
 /// It cannot simply run at a low priority: it would hold locks that the watcher needs.

@@ -55,6 +55,7 @@ pub enum Purpose {
         use_cycles: bool,
         exact_syscalls: bool,
         heap: Option<HeapRecording>,
+        free_stacks: bool,
     },
     /// Counters and the ledger, without any stacks.
     Count,

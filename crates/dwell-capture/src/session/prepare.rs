@@ -38,7 +38,10 @@ pub(super) fn station(
             "dwell could not map memory to share with the program ({error}); see `ulimit -v` and `-f`"
         )
     };
-    match Station::new(purpose.heap_interval()) {
+    match Station::new(
+        purpose.heap_interval(),
+        matches!(purpose, Purpose::Profile { free_stacks: true, .. }),
+    ) {
         Err(error) if purpose.heap_interval().is_some() => {
             Err(RecordError::Unsupported(trouble(error)))
         }

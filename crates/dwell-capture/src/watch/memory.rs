@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::proc_files::{self, Entry, ProcFiles};
 use crate::observation::Task;
+use crate::sys;
 
 /// The `brk` area follows the executable's own few mappings, and the kernel formats only what is read.
 const MAPS_HEAD_BYTES: usize = 2048;
@@ -37,14 +38,15 @@ impl<'a> Memory<'a> {
         self.known.remove(&process);
     }
 
-    /// Without its time and process. A process that is exiting has none.
+    /// With the time at which the reading began, and without its process. A process that is exiting has none.
     pub(super) fn read(&mut self, task: Task, files: &mut ProcFiles) -> Option<MemoryLevel> {
+        let time = sys::now();
         let status = String::from_utf8_lossy(files.read_bytes(task, Entry::Status).ok()?);
         let bytes = |key| proc_files::value_after(&status, key)?.checked_mul(1024);
         let (address_space, data_bytes) = (bytes("VmSize:")?, bytes("VmData:")?);
         let known = self.known.entry(task.pid).or_default();
         if std::mem::replace(&mut known.data_bytes, data_bytes) != data_bytes {
-            known.brk = brk_bytes(task);
+            known.brk = brk_bytes(task)?;
         }
         if let Some(hub) = self.hub.filter(|hub| hub.claims() > 0)
             && address_space.abs_diff(known.address_space_then) >= hub.size() as u64 / 2
@@ -54,6 +56,7 @@ impl<'a> Memory<'a> {
                 (bytes_named(&String::from_utf8_lossy(&maps), HUB_NAME), address_space);
         }
         Some(MemoryLevel {
+            time,
             anonymous: bytes("RssAnon:")?,
             file: bytes("RssFile:")?,
             shared: bytes("RssShmem:")?,
@@ -65,12 +68,14 @@ impl<'a> Memory<'a> {
     }
 }
 
-fn brk_bytes(task: Task) -> Option<u64> {
+/// Nothing for a process that is gone, and `Some(None)` where the area lies further on.
+fn brk_bytes(task: Task) -> Option<Option<u64>> {
     let mut buffer = [0; MAPS_HEAD_BYTES];
-    let size = File::open(task.proc_path("maps")).ok()?.read(&mut buffer).ok()?;
+    let size =
+        File::open(task.proc_path("maps")).ok()?.read(&mut buffer).ok().filter(|&size| size > 0)?;
     let head = String::from_utf8_lossy(&buffer[..size]);
     let is_past_it = head.contains(".so") || head.contains("[stack]");
-    Some(bytes_named(&head, "[heap]")).filter(|&bytes| bytes > 0 || is_past_it)
+    Some(Some(bytes_named(&head, "[heap]")).filter(|&bytes| bytes > 0 || is_past_it))
 }
 
 fn bytes_named(maps: &str, name: &str) -> u64 {

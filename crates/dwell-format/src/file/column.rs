@@ -9,26 +9,44 @@ use crate::model::definitions::Definitions;
 
 const PLAIN: u64 = 0;
 const DIFFERENCES: u64 = 1;
+const ROWS_THAT_CHOOSE_CODING: usize = 2048;
 
-pub(crate) fn put_varint(out: &mut Vec<u8>, value: impl VarInt) {
-    let mut buffer = [0; 10];
-    let length = value.encode_var(&mut buffer);
-    out.extend_from_slice(&buffer[..length]);
+/// Most numbers take one byte, and heap calls bring hundreds of millions.
+#[inline(always)]
+pub(crate) fn put_varint(out: &mut Vec<u8>, value: u64) {
+    if value < 0x80 {
+        out.push(value as u8);
+    } else if value < 0x4000 {
+        out.extend_from_slice(&[value as u8 | 0x80, (value >> 7) as u8]);
+    } else {
+        put_long_varint(out, value);
+    }
 }
 
-pub(crate) fn take_varint<T: VarInt>(input: &mut &[u8]) -> Option<T> {
-    let (value, length) = T::decode_var(input)?;
+fn put_long_varint(out: &mut Vec<u8>, value: u64) {
+    let (start, mut buffer) = (out.len(), [0; 10]);
+    let length = value.encode_var(&mut buffer);
+    out.extend_from_slice(&buffer);
+    out.truncate(start + length);
+}
+
+#[inline]
+pub(crate) fn take_varint(input: &mut &[u8]) -> Option<u64> {
+    let (value, length) = match input.first()? {
+        &byte @ ..0x80 => (byte.into(), 1),
+        _ => u64::decode_var(input)?,
+    };
     *input = input.get(length..)?;
     Some(value)
 }
 
 pub(crate) fn put_block(out: &mut Vec<u8>, block: &[u8]) {
-    put_varint(out, block.len());
+    put_varint(out, block.len() as u64);
     out.extend_from_slice(block);
 }
 
 pub(crate) fn take_block<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = take_varint(input)?;
+    let length = take_varint(input)? as usize;
     input.split_off(..length)
 }
 
@@ -52,10 +70,12 @@ impl<T: Number> Cell for T {
     fn encode<'a>(cells: impl Iterator<Item = &'a Self> + Clone, out: &mut Vec<u8>) {
         let numbers = cells.map(Number::to_number);
         let differences = numbers.clone().scan(0, |previous, number| {
-            Some(number.wrapping_sub(std::mem::replace(previous, number)) as i64)
+            Some((number.wrapping_sub(std::mem::replace(previous, number)) as i64).to_number())
         });
-        let plain_size: usize = numbers.clone().map(VarInt::required_space).sum();
-        if differences.clone().map(VarInt::required_space).sum::<usize>() < plain_size {
+        let sample_size = |numbers: &mut dyn Iterator<Item = u64>| -> usize {
+            numbers.take(ROWS_THAT_CHOOSE_CODING).map(VarInt::required_space).sum()
+        };
+        if sample_size(&mut differences.clone()) < sample_size(&mut numbers.clone()) {
             put_varint(out, DIFFERENCES);
             differences.for_each(|difference| put_varint(out, difference));
         } else {
@@ -70,7 +90,9 @@ impl<T: Number> Cell for T {
         for cell in cells {
             number = match coding {
                 PLAIN => take_varint(&mut column)?,
-                DIFFERENCES => number.wrapping_add_signed(take_varint(&mut column)?),
+                DIFFERENCES => {
+                    number.wrapping_add_signed(i64::from_number(take_varint(&mut column)?)?)
+                }
                 _ => return None,
             };
             *cell = T::from_number(number)?;

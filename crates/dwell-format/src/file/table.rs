@@ -38,14 +38,14 @@ pub(crate) fn put_part(out: &mut Vec<u8>, id: u64, fill: impl FnOnce(&mut Vec<u8
 pub(crate) fn encode_table<R: Row>(id: u64, rows: &[R], out: &mut Vec<u8>) {
     if !rows.is_empty() {
         put_part(out, id, |table| {
-            put_varint(table, rows.len());
+            put_varint(table, rows.len() as u64);
             R::encode_columns(rows, table);
         });
     }
 }
 
 pub(crate) fn decode_table<R: Row>(rows: &mut Vec<R>, mut table: &[u8]) -> Option<()> {
-    let count: usize = take_varint(&mut table)?;
+    let count = take_varint(&mut table)? as usize;
     // A row takes at least a byte, so a false count cannot claim memory out of proportion.
     if count > table.len() {
         return None;
@@ -72,9 +72,13 @@ macro_rules! rows {
 
         impl $crate::file::table::Row for $name {
             fn encode_columns(rows: &[Self], out: &mut Vec<u8>) {
-                $($crate::file::table::put_part(out, $id, |column| {
-                    $crate::file::column::Cell::encode(rows.iter().map(|row| &row.$field), column)
-                });)*
+                let start = out.len();
+                // An absent column reads as zeros. The first stays, to vouch for the count of rows.
+                $(if out.len() == start || rows.iter().any(|row| row.$field != <$cell>::default()) {
+                    $crate::file::table::put_part(out, $id, |column| {
+                        $crate::file::column::Cell::encode(rows.iter().map(|row| &row.$field), column)
+                    });
+                })*
             }
 
             fn decode_column(rows: &mut [Self], id: u64, column: &[u8]) -> Option<()> {
@@ -106,6 +110,11 @@ macro_rules! tables {
         impl $name {
             pub fn row_count(&self) -> usize {
                 0 $(+ self.$table.len())*
+            }
+
+            /// Keeps the memory, which would cost a page fault for every hundred rows to get again.
+            pub fn clear(&mut self) {
+                $(self.$table.clear();)*
             }
         }
 

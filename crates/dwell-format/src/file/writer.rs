@@ -12,6 +12,9 @@ use crate::model::ids::ThreadId;
 use crate::model::units::{Nanos, Span};
 
 const COMPRESSION_LEVEL: i32 = 3;
+/// Chunks get this large only when rows come as fast as they can be written, and then speed counts more.
+const HURRIED_PAYLOAD_BYTES: usize = 256 << 10;
+const HURRIED_COMPRESSION_LEVEL: i32 = 1;
 /// Carried states are written only after this many times as many rows, which bounds both their
 /// share of the file and the rows that a reader decodes before the range it wants.
 const ROWS_PER_CARRIED_THREAD: usize = 16;
@@ -42,22 +45,22 @@ impl<W: Write> Writer<W> {
 
     /// Writes and removes the builder's rows, which must be all that happened up to `until`.
     pub fn flush(&mut self, builder: &mut Builder, until: Nanos) -> io::Result<()> {
-        let definitions = std::mem::take(&mut builder.definitions);
-        let mut events = std::mem::take(&mut builder.events);
+        let Builder { definitions, events, heap_events, .. } = builder;
         if definitions.row_count() > 0 {
-            self.write_tables(chunk::DEFINITIONS, 0, Span::default(), &definitions)?;
+            self.write_tables(chunk::DEFINITIONS, 0, Span::default(), definitions)?;
         }
         let span = Span::new(self.covered_until, until.max(self.covered_until));
-        if builder.heap_events.row_count() > 0 {
-            self.write_tables(chunk::HEAP, 0, span, &builder.heap_events)?;
-            builder.heap_events.runs.clear();
-            builder.heap_events.calls.clear();
+        if heap_events.row_count() > 0 {
+            self.write_tables(chunk::HEAP, 0, span, heap_events)?;
         }
         if events.row_count() > 0 || !span.is_empty() {
-            let flags = if self.carry_states(&mut events) { chunk::RESUMABLE } else { 0 };
-            self.write_tables(chunk::EVENTS, flags, span, &events)?;
+            let flags = if self.carry_states(events) { chunk::RESUMABLE } else { 0 };
+            self.write_tables(chunk::EVENTS, flags, span, events)?;
             self.covered_until = span.end;
         }
+        definitions.clear();
+        events.clear();
+        heap_events.clear();
         self.out.flush()
     }
 
@@ -121,6 +124,12 @@ impl<W: Write> Writer<W> {
         if payload.len() > chunk::MAX_PAYLOAD_SIZE as usize {
             return Err(io::Error::other("a chunk would exceed the format's limit of 256 MiB"));
         }
+        let is_hurried = payload.len() >= HURRIED_PAYLOAD_BYTES;
+        self.compressor.set_compression_level(if is_hurried {
+            HURRIED_COMPRESSION_LEVEL
+        } else {
+            COMPRESSION_LEVEL
+        })?;
         let stored = self.compressor.compress(payload)?;
         let header = ChunkHeader {
             kind,

@@ -123,7 +123,7 @@ rows! {
         2 thread: ThreadId,
         3 kind: MarkKind,
         4 name: Option<StringId>,
-        /// A counter's.
+        /// A counter's, or the nanoseconds of a `Whole`.
         5 value: i64,
     }
 
@@ -166,6 +166,8 @@ choices! {
         BeginProcess = 4,
         /// Marks were dropped here, so the thread's open phases may have ended.
         Gap = 5,
+        /// A `Begin` and its `End`, with no mark between them.
+        Whole = 6,
     }
 
     pub enum State {

@@ -26,7 +26,8 @@ rows! {
     /// A heap's blocks are numbered in the order of the calls that made them.
     pub struct HeapCall {
         1 function: HeapFunction,
-        2 stack: StackId,
+        /// A free has one only if that was asked for.
+        2 stack: Option<StackId>,
         /// The bytes asked for.
         3 size: u64,
         /// The block that it freed or resized, as `BlockNumbers` codes it.

@@ -55,7 +55,7 @@ pub fn bytes(bytes: u64) -> String {
     if bytes < 1024 {
         return format!("{bytes} B");
     }
-    let power = (bytes.checked_ilog2().unwrap_or(0) / 10).clamp(1, 4);
+    let power = (bytes.saturating_add(bytes / 2048).checked_ilog2().unwrap_or(0) / 10).clamp(1, 4);
     three_digits(
         bytes as f64 / (1_u64 << (10 * power)) as f64,
         ["KiB", "MiB", "GiB", "TiB"][power as usize - 1],

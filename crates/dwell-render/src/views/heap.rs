@@ -39,8 +39,13 @@ fn text(
     };
     let Figures { allocated, at_peak, leaked, kept_by_runtime, .. } = heap.total;
     let about = if heap.sample_interval.is_some() { "about " } else { "" };
+    let part = if heap.processes.iter().any(|row| row.is_partial) {
+        ", the part that can be seen"
+    } else {
+        ""
+    };
     screen.heading(&format!(
-        "Heap: {about}{}, {} in all",
+        "Heap{part}: {about}{}, {} in all",
         counted(allocated.count(), "allocation", "allocations"),
         bytes(allocated.bytes())
     ));
@@ -272,7 +277,7 @@ fn json(selection: &Selection<'_>, options: &Options) -> Result<Value, ViewError
         "calls": json::list(&heap.calls, |&(function, sum)| json::merge([json!({ "call": words::heap_function(function) }), amount(sum)])),
         "sizes": json::list(&heap.sizes, |&(limit, sum)| json::merge([json!({ "up_to_bytes": limit }), amount(sum)])),
         "processes": json::list(&heap.processes, |row| {
-            let heap = json!({ "allocator": row.allocator, "heap_peak_bytes": row.peak.bytes(), "peak_time_ns": row.peak_time.0 });
+            let heap = json!({ "allocator": row.allocator, "partial": row.is_partial, "heap_peak_bytes": row.peak.bytes(), "peak_time_ns": row.peak_time.0 });
             json::merge([json::thread(&row.label), heap, figures_json(&row.figures, true, row.fate == Fate::Exited)])
         }),
         "rows": json::list(&heap.sites, |site| {

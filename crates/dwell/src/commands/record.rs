@@ -32,6 +32,9 @@ pub(crate) struct Arguments {
     /// Record the calls to the allocator too: all of them, or a sample by bytes
     #[arg(long, value_name = "WHICH", num_args = 0..=1, require_equals = true, default_missing_value = "all")]
     heap: Option<Heap>,
+    /// Record the stack of each free too, to see where short-lived blocks end; it costs half as much again
+    #[arg(long, requires = "heap")]
+    free_stacks: bool,
     /// Count every system call, with its errors and latency; needs the `full` access level
     #[arg(long)]
     syscalls: bool,
@@ -68,16 +71,30 @@ impl Listener for Observer<'_> {
 }
 
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
-    let Arguments { output, frequency, duration, heap, syscalls, clock, quiet, program } =
-        arguments;
+    let Arguments {
+        output,
+        frequency,
+        duration,
+        heap,
+        free_stacks,
+        syscalls,
+        clock,
+        quiet,
+        program,
+    } = arguments;
     let cannot_write = || format!("cannot write {}", output.display());
     let (destination, file) = Destination::create(&output).with_context(cannot_write)?;
     let heap = heap.map(|heap| match heap {
         Heap::All => HeapRecording::All,
         Heap::Sampled => HeapRecording::Sampled,
     });
-    let purpose =
-        Purpose::Profile { frequency, use_cycles: !clock, exact_syscalls: syscalls, heap };
+    let purpose = Purpose::Profile {
+        frequency,
+        use_cycles: !clock,
+        exact_syscalls: syscalls,
+        heap,
+        free_stacks,
+    };
     let options = Options { access: program.access(), command: program.command, purpose, duration };
     let observer = Observer {
         destination: &destination,

@@ -58,7 +58,7 @@ fn the_exit_status_is_a_shells() {
 #[test]
 fn the_program_inherits_what_dwell_did() {
     let lab = Lab::new();
-    let probe = "sh -c 'cat; grep -E \"^Sig(Blk|Ign)\" /proc/self/status; ls /proc/self/fd; ulimit -n; nice; cat /proc/self/timerslack_ns; env | grep -v ^_= | sort | cksum'";
+    let probe = "sh -c 'cat; grep -E \"^Sig(Blk|Ign)\" /proc/self/status; ls /proc/self/fd; ulimit -n; nice; cat /proc/self/timerslack_ns; env | grep -v -e ^_= -e ^DWELL_STREAM= | sort | cksum'";
     for user in lab.users() {
         for setup in
             ["exec <<<input", "trap '' PIPE HUP CHLD; ulimit -Sn 300; exec 7</dev/null <&-"]

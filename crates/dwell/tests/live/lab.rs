@@ -12,6 +12,7 @@ use std::process::{Command, Output, Stdio};
 use serde_json::Value;
 
 const NOBODY: u32 = 65534;
+const INCLUDE: &str = concat!("-I", env!("CARGO_MANIFEST_DIR"), "/../dwell-marks/include");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum User {
@@ -29,6 +30,15 @@ pub(crate) fn is_installed(program: &str) -> bool {
     let found = Command::new(program).arg("--version").output().is_ok();
     if !found {
         skip(program, "it is not installed; `cargo xtask test` installs it");
+    }
+    found
+}
+
+/// Whether the loader finds this library.
+pub(crate) fn library(name: &str) -> bool {
+    let found = Command::new("true").env("LD_PRELOAD", name).output().unwrap().stderr.is_empty();
+    if !found {
+        skip(name, "it is not installed; `cargo xtask test` installs it");
     }
     found
 }
@@ -117,8 +127,8 @@ impl Lab {
             Some("rs") => {
                 (std::env::var("RUSTC").unwrap_or("rustc".into()), &["-O", "-g", "--edition=2024"])
             }
-            Some("cpp") => ("g++".into(), &["-O2", "-g", "-pthread"]),
-            _ => ("gcc".into(), &["-O2", "-g", "-pthread", "-U_FORTIFY_SOURCE"]),
+            Some("cpp") => ("g++".into(), &["-O2", "-g", "-pthread", INCLUDE]),
+            _ => ("gcc".into(), &["-O2", "-g", "-pthread", "-U_FORTIFY_SOURCE", INCLUDE]),
         };
         self.tool(&compiler, &[usual, &[&source, "-o", name], flags].concat());
     }

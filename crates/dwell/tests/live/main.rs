@@ -5,11 +5,14 @@
 mod accuracy;
 mod behaviour;
 mod files;
+mod heap;
 mod import;
 mod lab;
 mod lifecycle;
 mod locks;
+mod mishaps;
 mod names;
+mod phases;
 mod reports;
 mod stacks;
 mod stat;

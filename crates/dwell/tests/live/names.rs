@@ -169,7 +169,7 @@ fn hostile_names_stay_text_in_every_output() {
     lab.tool("objcopy", &[OsStr::new("--redefine-sym"), symbol, OsStr::new("built")]);
     let program = lab.path(OsStr::from_bytes(b"a b;\x1b[2J\xfe\""));
     fs::rename(lab.path("built"), &program).unwrap();
-    let recorded = lab.dwell(user, &["record"]).arg(&program).output().unwrap();
+    let recorded = lab.dwell(user, &["record", "--heap"]).arg(&program).output().unwrap();
     let counted = lab.dwell(user, &["stat"]).arg(&program).output().unwrap();
     let mut outputs = vec![
         String::from_utf8(recorded.stderr).unwrap(),

@@ -1,0 +1,2 @@
+// dwell.h as C++.
+#include "phases.c"
