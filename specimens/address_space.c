@@ -1,4 +1,4 @@
-/* Threads that map a page queue behind one that maps and fills many. */
+/* Threads that map a page, or with "faulting" fault on one, queue behind one that maps and fills many. */
 #include "specimen.h"
 
 static volatile int is_done;
@@ -20,9 +20,25 @@ FUNCTION void *map_one_page(void *unused) {
     return unused;
 }
 
-int main(void) {
-    pthread_t thread = start(map_one_page);
-    for (int i = 0; i < 10; i++) guilty();
+#define ARENA_SIZE (16 << 20)
+static char *arena;
+
+FUNCTION void *faults(void *unused) {
+    for (size_t offset = 0; !is_done; offset = (offset + 4096) % ARENA_SIZE) arena[offset] = 1, usleep(100);
+    return unused;
+}
+
+/* Replacing a mapping locks it, so that faults in it cannot go round the address-space lock. */
+FUNCTION void remaps(void) {
+    mmap(arena, ARENA_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    madvise(arena + ARENA_SIZE / 2, ARENA_SIZE / 2, MADV_POPULATE_WRITE);
+    NO_TAIL_CALL;
+}
+
+int main(int argc, char **argv) {
+    arena = mmap(NULL, ARENA_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    pthread_t thread = start(MODE("faulting") ? faults : map_one_page);
+    for (int i = 0; i < (MODE("faulting") ? 150 : 10); i++) MODE("faulting") ? remaps() : guilty();
     is_done = 1;
     pthread_join(thread, NULL);
 }

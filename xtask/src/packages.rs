@@ -18,16 +18,20 @@ pub(crate) const FOR_TESTS: [&str; 12] = [
     "mold",
     "xz-utils",
 ];
-pub(crate) const FOR_BENCHMARKS: [&str; 10] = [
+pub(crate) const FOR_BENCHMARKS: [&str; 14] = [
     "g++",
     "gcc",
     "heaptrack",
     "libc6-dbg",
     "linux-perf",
+    "lld",
+    "llvm-14-dev",
+    "mold",
     "python3",
     "sqlite3",
     "strace",
     "valgrind",
+    "vmtouch",
     "xz-utils",
 ];
 

@@ -9,9 +9,10 @@ use anyhow::{Context, ensure};
 use crate::{cargo, packages};
 
 /// The modules of the live suite that record programs.
-const TIMED_MODULES: [&str; 11] = [
+const TIMED_MODULES: [&str; 12] = [
     "accuracy::",
     "behaviour::",
+    "faults::",
     "heap::",
     "lifecycle::",
     "locks::",

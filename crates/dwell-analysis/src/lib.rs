@@ -5,6 +5,7 @@
 //!
 //! This crate is internal to dwell: its API may change in any release.
 
+mod fault_costs;
 mod graph;
 mod heap;
 mod load;

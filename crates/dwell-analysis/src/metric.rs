@@ -1,5 +1,6 @@
 //! What can be charged to stacks.
 
+use crate::fault_costs;
 use crate::graph::charger::{Charger, Stretch};
 use crate::graph::holders::Holders;
 use crate::graph::idle::Idleness;
@@ -16,6 +17,7 @@ pub enum Metric {
     Wall,
     Path,
     Held,
+    Faults,
     Allocs,
     AllocBytes,
     PeakBytes,
@@ -41,17 +43,20 @@ pub enum NoSuchData {
     Imported,
     #[error("this recording has no heap calls; `dwell record --heap -- COMMAND` records them")]
     NoHeap,
+    #[error("this recording has no page faults")]
+    NoFaults,
     #[error("the heap of the selected programs could not be seen; `dwell report heap` says why")]
     UnseenHeap,
 }
 
 impl Metric {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Cpu,
         Self::Blocked,
         Self::Wall,
         Self::Path,
         Self::Held,
+        Self::Faults,
         Self::Allocs,
         Self::AllocBytes,
         Self::PeakBytes,
@@ -65,6 +70,7 @@ impl Metric {
             Self::Wall => "wall",
             Self::Path => "path",
             Self::Held => "held",
+            Self::Faults => "faults",
             Self::Allocs => "allocs",
             Self::AllocBytes => "alloc-bytes",
             Self::PeakBytes => "peak-bytes",
@@ -74,7 +80,7 @@ impl Metric {
 
     pub fn needs(self) -> Needs {
         match self {
-            Self::Cpu | Self::Wall => Needs::Range,
+            Self::Cpu | Self::Wall | Self::Faults => Needs::Range,
             Self::Blocked | Self::Path | Self::Held => Needs::Rest,
             Self::Allocs | Self::AllocBytes | Self::PeakBytes | Self::LeakedBytes => {
                 Needs::HeapCalls
@@ -104,6 +110,16 @@ impl Metric {
             }
             Self::LeakedBytes => {
                 return of_heap(selection, Unit::Bytes, |figures| figures.leaked.bytes());
+            }
+            Self::Faults => {
+                table.unit = Unit::Count { decimals: 0 };
+                fault_costs::counts(selection, |cost| {
+                    table.add(
+                        cost.names,
+                        cost.charge,
+                        Weight { total: cost.costs.count(), idle: 0 },
+                    )
+                })?;
             }
             // A phase can be far shorter than the time between samples.
             Self::Cpu | Self::Wall if selection.occurrences() > 0 => {

@@ -126,7 +126,7 @@ impl Phases {
     }
 
     /// The thread's phase at `time`, and until when at least.
-    fn at(&self, thread: ThreadId, time: Nanos) -> (Option<usize>, Nanos) {
+    pub(crate) fn at(&self, thread: ThreadId, time: Nanos) -> (Option<usize>, Nanos) {
         let mut until = Nanos::MAX;
         for thread in std::iter::successors(Some(thread), |thread| self.sources[thread.index()]) {
             let changes = &self.changes[thread.index()];

@@ -3,8 +3,8 @@
 use std::sync::OnceLock;
 
 use dwell_format::{
-    Definitions, HeapLevel, MemoryLevel, Nanos, Outcome, Pid, ProcessId, Setup, StackId, StringId,
-    ThreadId, Tid,
+    Definitions, HeapLevel, IoCount, MemoryLevel, Nanos, Outcome, Pid, ProcessId, ResourceId,
+    Setup, StackId, StringId, ThreadId, Tid, Transfer,
 };
 
 use crate::graph::family::Family;
@@ -30,6 +30,8 @@ pub struct Profile {
     pub(crate) comparable_cpu: Option<Nanos>,
     pub(crate) memory_levels: Vec<MemoryLevel>,
     pub(crate) heap_levels: Vec<HeapLevel>,
+    pub(crate) io_counts: Vec<IoCount>,
+    pub(crate) transfers: Vec<Transfer>,
     pub(crate) phases: OnceLock<Phases>,
 }
 
@@ -103,6 +105,10 @@ impl Profile {
 
     pub(crate) fn name_or_unknown(&self, name: Option<StringId>) -> &str {
         name.map_or("[unknown]", |name| self.text(name))
+    }
+
+    pub(crate) fn file_name(&self, file: ResourceId) -> &str {
+        self.name_or_unknown(self.definitions[file].name)
     }
 
     pub(crate) fn label(&self, id: ThreadId, time: Nanos) -> ThreadLabel {

@@ -217,6 +217,19 @@ impl<'a> Selection<'a> {
         Some(window.names)
     }
 
+    /// The processes that are selected from start to end, each with its main thread's last window.
+    pub(crate) fn whole_processes(&self) -> impl Iterator<Item = (ProcessId, &Window)> {
+        self.windows.chunk_by(|a, b| a.thread == b.thread).filter_map(|windows| {
+            let thread = self.profile.thread(windows[0].thread);
+            let life = thread.life.within(Span::new(Nanos::ZERO, self.profile.end));
+            let is_whole =
+                windows.iter().map(|window| window.span.length()).sum::<Nanos>() == life.length();
+            let is_main = self.profile.family.of(thread.process).main == Some(thread.id);
+            (is_whole && is_main && !self.names_threads)
+                .then_some((thread.process, windows.last()?))
+        })
+    }
+
     /// The selected processes, with each name under which they are.
     pub(crate) fn programs(&self) -> FxHashSet<(ProcessId, Option<StringId>)> {
         self.windows

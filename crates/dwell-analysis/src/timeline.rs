@@ -4,7 +4,7 @@
 //! the running time among stacks, from samples.
 
 use dwell_format::{
-    Mark, Nanos, ProcessId, ResourceId, Span, StackId, StringId, Syscall, ThreadId,
+    Fault, Mark, Nanos, ProcessId, ResourceId, Span, StackId, StringId, Syscall, ThreadId,
 };
 
 /// Stands in a stack's place for time that has none.
@@ -209,6 +209,7 @@ pub(crate) struct Timeline {
     pub(crate) waker_stacks: Vec<(ThreadId, Nanos, StackId)>,
     pub(crate) syscalls: Vec<Syscall>,
     pub(crate) marks: Vec<Mark>,
+    pub(crate) faults: Vec<Fault>,
     pub(crate) migrations: u64,
 }
 
@@ -280,6 +281,11 @@ impl Timeline {
     pub(crate) fn samples_in(&self, span: Span) -> &[CpuSample] {
         let from = |time| self.samples.partition_point(|sample| sample.time < time);
         self.samples.get(from(span.start)..from(span.end)).unwrap_or_default()
+    }
+
+    pub(crate) fn faults_in(&self, span: Span) -> &[Fault] {
+        let from = |time| self.faults.partition_point(|fault| fault.time < time);
+        self.faults.get(from(span.start)..from(span.end)).unwrap_or_default()
     }
 
     /// The pauses that overlap `span`.

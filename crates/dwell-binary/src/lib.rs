@@ -6,10 +6,12 @@ pub mod arch;
 mod image;
 #[allow(unsafe_code)]
 mod mapped;
+mod parts;
 mod symbols;
 mod unwind;
 
 pub use image::{Image, ImageError};
+pub use parts::parts_of;
 pub use symbols::kernel::KernelSymbols;
 pub use symbols::{Function, ModuleSymbols, SymbolStore};
 pub use unwind::memory::{Memory, StackCopy};

@@ -19,5 +19,8 @@ mod session;
 mod sys;
 mod watch;
 
-pub use session::{Finished, HeapRecording, Listener, Options, Purpose, RecordError, record};
+pub use convert::Loaded;
+pub use session::{
+    Finished, HeapRecording, Listener, Options, Purpose, RecordError, record, run_beside,
+};
 pub use sys::launch::{Status, become_command};

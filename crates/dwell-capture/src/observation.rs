@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use dwell_binary::Registers;
 use dwell_format::{
-    Cause, Counter, LossKind, MemoryLevel, Nanos, Pid, ResourceKind, RuntimeAddress, Tid,
+    Cause, Counter, IoCount, LossKind, MemoryLevel, Nanos, Pid, ResourceKind, RuntimeAddress, Tid,
 };
 use syscalls::Sysno;
 
@@ -53,6 +53,9 @@ pub(crate) enum Fact {
         by_exec: bool,
     },
     Mapped(Box<Mapping>),
+    /// Of any kind, from the faults' own ring.
+    MappedData(Box<Mapping>),
+    Faulted(Box<PageFault>),
     Sampled(Box<StackSample>),
     Ticked,
     Waking {
@@ -99,6 +102,9 @@ pub(crate) enum Fact {
     HiddenUntilNow,
     /// With the time at which the reading began, and without its process.
     MemoryRead(Box<MemoryLevel>),
+    /// With the kernel's time for `since`, and without its own time and thread.
+    IoCounted(Box<IoCount>),
+    Transferred(Box<FileTransfer>),
     /// The task's process holds the far end of a channel that another task waited on.
     PeerOf(Box<(Task, Object)>),
     ConnectedTo(Box<(Object, String)>),
@@ -110,13 +116,36 @@ impl Fact {
         size_of::<Observation>()
             + match self {
                 Self::Sampled(sample) | Self::WakerSampled { sample, .. } => sample.user.size(),
+                Self::Faulted(fault) => fault.user.size(),
                 Self::Asleep(sleep) => sleep.user.size(),
                 _ => 0,
             }
     }
 }
 
-/// An executable mapping.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FaultKind {
+    Major,
+    SampledMinor,
+    /// It has two registers and no stack.
+    Minor,
+}
+
+#[derive(Debug)]
+pub(crate) struct PageFault {
+    pub(crate) kind: FaultKind,
+    pub(crate) address: u64,
+    pub(crate) user: UserStack,
+}
+
+#[derive(Debug)]
+pub(crate) struct FileTransfer {
+    pub(crate) path: String,
+    pub(crate) offset: Option<u64>,
+    pub(crate) bytes: u64,
+    pub(crate) is_write: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Mapping {
     pub(crate) start: RuntimeAddress,

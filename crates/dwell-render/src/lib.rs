@@ -5,6 +5,7 @@
 pub mod export;
 mod json;
 mod notes;
+pub mod plan;
 pub mod stat;
 pub mod terminal;
 pub mod views;

@@ -32,6 +32,10 @@ pub fn warnings(profile: &Profile, quality: &Quality) -> Vec<String> {
         (quality.lost_samples, "samples (their time is in [lost])"),
         (quality.lost_scheduling, "scheduling records (that time is unknown, and in [lost])"),
         (quality.lost_syscalls, "system call records (the counts are too low)"),
+        (
+            quality.lost_faults,
+            "records of page faults or mappings (the counts are too low, and a file may be wrong)",
+        ),
         (quality.lost_marks, "marks (phases are missing, or nested wrongly)"),
         (quality.lost_heap_calls, "heap calls (the counts are too low, and leaks unreliable)"),
     ];

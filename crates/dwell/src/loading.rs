@@ -5,7 +5,7 @@ use std::io::{Read, Seek};
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use dwell_analysis::{HeapLoader, Loader, Needs, Profile, Selection};
+use dwell_analysis::{Filter, HeapLoader, Loader, Needs, Profile, Selection};
 use dwell_format::{Nanos, ReadError, Reader, Span};
 
 use crate::arguments::Input;
@@ -33,14 +33,7 @@ pub(crate) fn with_selection(
         Needs::Rest if filter.phases.is_empty() => Span::new(filter.range().start, Nanos::MAX),
         _ => Span::ALL,
     };
-    let cannot_read = || format!("cannot read {}", input.input.display());
-    let loaded = open(&input.input).and_then(|file| match load(file, range, !input.no_inline) {
-        Err(error @ ReadError::Foreign) => {
-            bail!("{error}; if it holds folded stacks, `dwell import` converts it")
-        }
-        loaded => Ok(loaded?),
-    });
-    let (mut reader, profile) = loaded.with_context(cannot_read)?;
+    let (mut reader, profile) = load_file(&input.input, range, !input.no_inline)?;
     let mut selection = Selection::new(&profile, &filter)?;
     if needs == Needs::HeapCalls {
         let (progress, mut loader) =
@@ -49,10 +42,31 @@ pub(crate) fn with_selection(
             loader.add(&calls);
             progress.advance(share_done);
         });
-        read.with_context(cannot_read)?;
+        read.with_context(|| cannot_read(&input.input))?;
         loader.finish();
     }
     show(&selection)
+}
+
+pub(crate) fn with_whole<T>(
+    path: &Path,
+    take: impl FnOnce(&Selection<'_>) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    take(&Selection::new(&load_file(path, Span::ALL, false)?.1, &Filter::default())?)
+}
+
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", path.display())
+}
+
+fn load_file(path: &Path, range: Span, inlined: bool) -> anyhow::Result<(Reader<File>, Profile)> {
+    let loaded = open(path).and_then(|file| match load(file, range, inlined) {
+        Err(error @ ReadError::Foreign) => {
+            bail!("{error}; if it holds folded stacks, `dwell import` converts it")
+        }
+        loaded => Ok(loaded?),
+    });
+    loaded.with_context(|| cannot_read(path))
 }
 
 pub(crate) fn load<R: Read + Seek + Send>(

@@ -1,6 +1,7 @@
 //! dwell's command line: parse, call, print.
 
 mod arguments;
+mod cold;
 mod commands;
 mod console;
 mod destination;
@@ -10,7 +11,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use commands::{doctor, export, import, mark, record, report, stat};
+use commands::{doctor, export, import, mark, prefetch, record, report, stat};
 
 /// Shows where a program's wall time went, and why.
 #[derive(Parser)]
@@ -37,6 +38,8 @@ enum Command {
     Stat(stat::Arguments),
     /// Run a command as a named phase of the script that is being recorded
     Mark(mark::Arguments),
+    /// Load the ranges of files that a recording used, ahead of a command or beside it
+    Prefetch(prefetch::Arguments),
     /// Make a recording of a file of folded stacks
     Import(import::Arguments),
     /// Write a recording's stacks in another tool's format
@@ -52,7 +55,7 @@ fn main() -> ExitCode {
             let _ = error.print();
             // Status 2 could be mistaken for the program's own.
             let runs_program = std::env::args_os().nth(1).is_some_and(|command| {
-                command == "record" || command == "stat" || command == "mark"
+                ["record", "stat", "mark", "prefetch"].iter().any(|name| command == *name)
             });
             return ExitCode::from(if error.use_stderr() && runs_program {
                 commands::DWELL_FAILED
@@ -65,6 +68,10 @@ fn main() -> ExitCode {
         Command::Record(arguments) => commands::with_program_status(record::run(arguments)),
         Command::Stat(arguments) => commands::with_program_status(stat::run(arguments)),
         Command::Mark(arguments) => commands::with_program_status(mark::run(arguments)),
+        Command::Prefetch(arguments) if arguments.command.is_empty() => {
+            commands::with_own_status(prefetch::run(&arguments).map(drop))
+        }
+        Command::Prefetch(arguments) => commands::with_program_status(prefetch::run(&arguments)),
         Command::Report(arguments) => commands::with_own_status(report::run(arguments)),
         Command::Import(arguments) => commands::with_own_status(import::run(&arguments)),
         Command::Export(arguments) => commands::with_own_status(export::run(arguments)),

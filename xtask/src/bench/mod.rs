@@ -1,5 +1,6 @@
 //! Measures dwell beside its peers, and prints Markdown tables. `docs/performance.md` has the method.
 
+mod cold;
 mod heap;
 mod programs;
 mod stage;
@@ -16,7 +17,7 @@ const DEFAULT_RUNS: usize = 7;
 
 type Part = (&'static str, fn(&Stage) -> anyhow::Result<()>);
 
-const PARTS: [Part; 11] = [
+const PARTS: [Part; 13] = [
     ("programs", programs::five_programs),
     ("interruptions", programs::interruptions),
     ("start", programs::start_up),
@@ -28,6 +29,8 @@ const PARTS: [Part; 11] = [
     ("heap", heap::beside_heaptrack),
     ("sampled", heap::sampled),
     ("counts", heap::beside_valgrind),
+    ("prefetch", cold::prefetch),
+    ("faults", cold::million_faults),
 ];
 
 pub(crate) fn run(arguments: &[String]) -> anyhow::Result<()> {

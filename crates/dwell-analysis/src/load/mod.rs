@@ -5,12 +5,13 @@ mod claims;
 mod epochs;
 mod latency;
 mod losses;
+mod major_faults;
 mod stand_ins;
 mod switches;
 
 use dwell_format::{
-    Definitions, Events, HeapLevel, Holder, LossKind, MemoryLevel, Nanos, Recording, Span, StackId,
-    Wait,
+    Definitions, Events, HeapLevel, Holder, IoCount, LossKind, MemoryLevel, Nanos, Recording, Span,
+    StackId, Transfer, Wait,
 };
 use rustc_hash::FxHashMap;
 
@@ -30,6 +31,8 @@ pub struct Loader {
     holders: Vec<Holder>,
     memory_levels: Vec<MemoryLevel>,
     heap_levels: Vec<HeapLevel>,
+    io_counts: Vec<IoCount>,
+    transfers: Vec<Transfer>,
     weighted_samples: FxHashMap<StackId, (u64, u64)>,
     latest: Nanos,
 }
@@ -42,6 +45,8 @@ impl Loader {
             holders: Vec::new(),
             memory_levels: Vec::new(),
             heap_levels: Vec::new(),
+            io_counts: Vec::new(),
+            transfers: Vec::new(),
             weighted_samples: FxHashMap::default(),
             latest: Nanos::ZERO,
         }
@@ -92,6 +97,12 @@ impl Loader {
             .marks
             .into_iter()
             .for_each(|mark| self.threads[mark.thread.index()].timeline.marks.push(mark));
+        events
+            .faults
+            .into_iter()
+            .for_each(|fault| self.threads[fault.thread.index()].timeline.faults.push(fault));
+        self.io_counts.extend(events.io_counts);
+        self.transfers.extend(events.transfers);
         self.holders.extend(events.holders);
         self.memory_levels.extend(events.memory_levels);
         self.heap_levels.extend(events.heap_levels);
@@ -99,7 +110,7 @@ impl Loader {
 
     /// `range` is what the chunks were read for. Without `inlined`, inlined calls count as their callers.
     pub fn finish(
-        self,
+        mut self,
         Recording { definitions, end, is_cut }: Recording,
         range: Span,
         inlined: bool,
@@ -145,6 +156,8 @@ impl Loader {
             let unplaced =
                 latency::place_wakeups(&mut timeline.pauses, &delays, correction.switch_cost);
             calibration.take_back_switch_cost(index, unplaced);
+            timeline.faults.sort_by_key(|fault| fault.time);
+            major_faults::attach(&mut timeline, &mut self.waits);
             stand_ins::assign(&mut timeline.pauses);
             let cut_off = sampling.cut_off(&timeline, &running_by_cpu, &births[index]);
             timeline.claims = sampling.claims(&timeline, ticks, cut_off, correction.stolen_share);
@@ -163,6 +176,8 @@ impl Loader {
             comparable_cpu: calibration.comparable_cpu,
             memory_levels: self.memory_levels,
             heap_levels: self.heap_levels,
+            io_counts: self.io_counts,
+            transfers: self.transfers,
             phases: Default::default(),
             definitions,
             setup,

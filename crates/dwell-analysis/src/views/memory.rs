@@ -90,8 +90,6 @@ pub struct ProcessRow {
     pub label: ThreadLabel,
     /// The highest reading of its resident pages.
     pub peak: Point,
-    /// The kernel's own high-water mark by its last reading, which no brief peak escapes.
-    pub high_water: u64,
 }
 
 pub struct Memory {
@@ -99,6 +97,8 @@ pub struct Memory {
     pub points: Vec<Point>,
     /// The highest of the resident pages, within the selected time.
     pub peak: Option<Point>,
+    /// The kernel's own mark for the largest process, which no brief peak escapes. Absent under a filter.
+    pub high_water: Option<u64>,
     pub peak_address_space: u64,
     /// Absent if no heap was seen.
     pub peak_heap: Option<u64>,
@@ -116,7 +116,6 @@ struct Change {
     heap: Option<usize>,
     levels: Levels,
     heap_peak: u64,
-    high_water: u64,
 }
 
 pub fn memory(selection: &Selection<'_>) -> Result<Memory, NoSuchData> {
@@ -131,17 +130,16 @@ pub fn memory(selection: &Selection<'_>) -> Result<Memory, NoSuchData> {
     changes.sort_by_key(|change| change.time);
 
     let mut sources: FxHashMap<(ProcessId, Option<usize>), Levels> = FxHashMap::default();
-    let mut by_process: FxHashMap<ProcessId, (Levels, Point, u64)> = FxHashMap::default();
+    let mut by_process: FxHashMap<ProcessId, (Levels, Point)> = FxHashMap::default();
     let (mut sum, mut points) = (Levels::default(), Vec::<Point>::new());
-    for Change { time, process, heap, levels, heap_peak, high_water } in changes {
+    for Change { time, process, heap, levels, heap_peak } in changes {
         if time >= extent.end {
             break;
         }
         let old = sources.insert((process, heap), levels).unwrap_or_default();
         sum.replace(&old, &levels);
-        let (own, peak, highest) = by_process.entry(process).or_default();
+        let (own, peak) = by_process.entry(process).or_default();
         own.replace(&old, &levels);
-        *highest = high_water.max(*highest);
         // Before the extent, only the last levels count.
         if own.resident() > peak.levels.resident() || time < extent.start {
             *peak = Point { time: time.max(extent.start), levels: *own, heap_peak: own.heap };
@@ -168,21 +166,25 @@ pub fn memory(selection: &Selection<'_>) -> Result<Memory, NoSuchData> {
         })
         .map(|(point, _)| point)
         .collect();
-    let processes = by_process.into_iter().filter(|(_, (_, peak, _))| peak.levels.resident() > 0);
-    let processes = processes.filter_map(|(process, (_, peak, high_water))| {
-        Some(ProcessRow {
-            label: profile.label(profile.family.of(process).main?, peak.time),
-            peak,
-            high_water,
-        })
+    let processes = by_process.into_iter().filter(|(_, (_, peak))| peak.levels.resident() > 0);
+    let processes = processes.filter_map(|(process, (_, peak))| {
+        Some(ProcessRow { label: profile.label(profile.family.of(process).main?, peak.time), peak })
     });
     let mut processes: Vec<ProcessRow> = processes.collect();
     processes.sort_by_key(|row| (Reverse(row.peak.levels.resident()), row.label.pid));
     let has_heap = coverage::seen(selection).next().is_some();
     let selected: rustc_hash::FxHashSet<ProcessId> =
         selected.iter().map(|&(process, _)| process).collect();
+    // The figure at exit has the agent's rings in it.
+    let at_exit = profile
+        .outcome()
+        .and_then(|outcome| outcome.peak_rss_bytes)
+        .filter(|_| profile.setup.heap_interval.is_none());
+    let high_water =
+        profile.memory_levels.iter().map(|level| level.peak_resident).max().max(at_exit);
     Ok(Memory {
         extent,
+        high_water: high_water.filter(|_| selection.is_whole),
         peak: in_time
             .iter()
             .rev()
@@ -216,7 +218,6 @@ fn changes(
         heap,
         levels: Levels::default(),
         heap_peak: 0,
-        high_water: 0,
     };
     for level in profile.memory_levels.iter().filter(|level| is_selected(level.process, level.time))
     {
@@ -231,11 +232,7 @@ fn changes(
             brk: level.brk.unwrap_or(0),
             ..Levels::default()
         };
-        changes.push(Change {
-            levels,
-            high_water: level.peak_resident,
-            ..nothing(time, process, None)
-        });
+        changes.push(Change { levels, ..nothing(time, process, None) });
     }
     let (fates, heaps) = (coverage::fates(profile), &profile.definitions.heaps);
     let mut highest = vec![0; heaps.len()];

@@ -1,13 +1,16 @@
 //! The answers, as plain values for `dwell-render` to print. Each view is one file.
 
+pub mod faults;
 pub mod flat;
 pub mod heap;
+pub mod io;
 pub mod ledger;
 pub mod locks;
 pub mod memory;
 pub mod path;
 pub mod phases;
 pub mod place;
+pub mod prefetch;
 pub mod quality;
 pub mod stat;
 pub mod syscalls;

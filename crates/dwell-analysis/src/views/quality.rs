@@ -15,6 +15,7 @@ pub struct Quality {
     pub lost_scheduling: u64,
     pub lost_samples: u64,
     pub lost_syscalls: u64,
+    pub lost_faults: u64,
     pub lost_marks: u64,
     pub lost_heap_calls: u64,
     /// The programs whose heap was to be recorded and was not, or not all of it.
@@ -63,6 +64,7 @@ impl Quality {
             lost_scheduling: lost(LossKind::Scheduling),
             lost_samples: lost(LossKind::Samples),
             lost_syscalls: lost(LossKind::Syscalls),
+            lost_faults: lost(LossKind::Faults),
             lost_marks: lost(LossKind::Marks),
             lost_heap_calls: lost(LossKind::Heap),
             unseen_heaps: coverage::unseen(selection)
@@ -101,6 +103,7 @@ impl Quality {
             self.lost_scheduling,
             self.lost_samples,
             self.lost_syscalls,
+            self.lost_faults,
             self.lost_marks,
             self.lost_heap_calls,
         ]

@@ -90,6 +90,14 @@ pub fn stat(profile: &Profile) -> Stat {
     Stat { total, processes: rows }
 }
 
+/// By `ProcessId`.
+pub(crate) fn minor_faults(profile: &Profile) -> Vec<Option<u64>> {
+    let mut rows: Vec<StatRow> =
+        profile.definitions.processes.iter().map(|_| StatRow::default()).collect();
+    add_counters(profile, &mut StatRow::default(), &mut rows);
+    rows.iter().map(|row| Some(row.counters.get(&Counter::MinorFaults)?.value)).collect()
+}
+
 #[derive(Clone, Copy, Default)]
 struct Sum {
     value: u64,

@@ -26,6 +26,8 @@ pub(crate) const SAMPLED_REGISTERS: [u16; 17] = [
     14,
     15,
 ];
+/// perf's bits for sp and ip, which a sample holds in that order.
+pub(crate) const POSITION_REGISTER_MASK: u64 = 0b11 << 7;
 pub(crate) const SYSCALL_ARGUMENTS: [u16; 6] = [RDI, RSI, RDX, 10, 8, 9];
 
 /// Whether a sample in the kernel got there by a system call: `syscall` leaves its return address in rcx.

@@ -1,4 +1,4 @@
-//! The executable mappings of one process, as they are at the record being converted.
+//! The mappings of one process, as they are at the record being converted.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -9,34 +9,28 @@ use dwell_format::{FileAddress, RuntimeAddress};
 use super::modules::LoadedModule;
 
 #[derive(Clone)]
-pub(super) struct Region {
+pub(super) struct Region<T> {
     pub(super) start: u64,
     pub(super) end: u64,
-    /// A runtime address minus this is an address in the file.
+    /// A runtime address minus this is an address or an offset in the file.
     pub(super) bias: u64,
-    pub(super) module: Rc<LoadedModule>,
+    pub(super) contents: T,
 }
 
 /// A fork shares the regions until either side maps something.
-#[derive(Clone, Default)]
-pub(super) struct AddressSpace {
-    by_start: Rc<BTreeMap<u64, Region>>,
-    is_unknown: bool,
+#[derive(Clone)]
+pub(super) struct Regions<T>(Rc<BTreeMap<u64, Region<T>>>);
+
+impl<T> Default for Regions<T> {
+    fn default() -> Self {
+        Self(Rc::default())
+    }
 }
 
-impl AddressSpace {
-    /// For a process whose records were lost, and whose mappings must be read from `/proc`.
-    pub(super) fn unknown() -> Self {
-        Self { is_unknown: true, ..Self::default() }
-    }
-
-    pub(super) fn is_unknown(&self) -> bool {
-        self.is_unknown
-    }
-
+impl<T: Clone> Regions<T> {
     /// The kernel reports no unmapping, so a region stays until another takes its place.
-    pub(super) fn map(&mut self, region: Region) {
-        let regions = Rc::make_mut(&mut self.by_start);
+    pub(super) fn map(&mut self, region: Region<T>) {
+        let regions = Rc::make_mut(&mut self.0);
         let overlapping =
             regions.range(..region.end).rev().take_while(|(_, old)| old.end > region.start);
         for old in overlapping.map(|(_, old)| old.clone()).collect::<Vec<_>>() {
@@ -51,16 +45,38 @@ impl AddressSpace {
         regions.insert(region.start, region);
     }
 
+    fn at_or_before(&self, address: u64) -> Option<&Region<T>> {
+        self.0.range(..=address).next_back().map(|(_, region)| region)
+    }
+
+    pub(super) fn at(&self, address: u64) -> Option<&Region<T>> {
+        self.at_or_before(address).filter(|region| address < region.end)
+    }
+}
+
+/// The executable mappings.
+#[derive(Clone, Default)]
+pub(super) struct AddressSpace {
+    pub(super) regions: Regions<Rc<LoadedModule>>,
+    is_unknown: bool,
+}
+
+impl AddressSpace {
+    /// For a process whose records were lost, and whose mappings must be read from `/proc`.
+    pub(super) fn unknown() -> Self {
+        Self { is_unknown: true, ..Self::default() }
+    }
+
+    pub(super) fn is_unknown(&self) -> bool {
+        self.is_unknown
+    }
+
     pub(super) fn locate(
         &self,
         address: RuntimeAddress,
     ) -> Option<(&Rc<LoadedModule>, FileAddress)> {
-        let (_, region) = self
-            .by_start
-            .range(..=address.0)
-            .next_back()
-            .filter(|(_, region)| address.0 < region.end)?;
-        Some((&region.module, FileAddress(address.0.wrapping_sub(region.bias))))
+        let region = self.regions.at(address.0)?;
+        Some((&region.contents, FileAddress(address.0.wrapping_sub(region.bias))))
     }
 
     /// Data lies after its module's code, in mappings that the kernel is not asked to report.
@@ -68,9 +84,15 @@ impl AddressSpace {
         &self,
         address: RuntimeAddress,
     ) -> Option<(&Rc<LoadedModule>, FileAddress)> {
-        let (_, region) = self.by_start.range(..=address.0).next_back()?;
+        let region = self.regions.at_or_before(address.0)?;
         let in_file = FileAddress(address.0.wrapping_sub(region.bias));
-        region.module.table.as_ref()?.image().covers(in_file).then_some((&region.module, in_file))
+        region
+            .contents
+            .table
+            .as_ref()?
+            .image()
+            .covers(in_file)
+            .then_some((&region.contents, in_file))
     }
 }
 

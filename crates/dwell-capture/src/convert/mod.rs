@@ -2,6 +2,8 @@
 
 mod address_space;
 mod deliveries;
+mod faults;
+mod files;
 mod live_memory;
 mod modules;
 mod naming;
@@ -14,13 +16,16 @@ mod thread;
 use std::sync::Arc;
 
 use dwell_format::{
-    Builder, Cause, Count, Holder, Loss, LossKind, Nanos, Notice, Pid, Sample, State, Teardown,
-    Tick, Wait, WakerStack, Wakeup,
+    Builder, Cause, Count, Holder, IoCount, Loss, LossKind, Nanos, Notice, Pid, Sample, State,
+    Teardown, Tick, Transfer, Wait, WakerStack, Wakeup,
 };
 use rustc_hash::FxHashSet;
 
-use crate::observation::{Fact, Object, Observation, SchedulerTotals, Sleep, Task, Timeout};
+use crate::observation::{
+    Fact, FileTransfer, Object, Observation, SchedulerTotals, Sleep, Task, Timeout,
+};
 use crate::watch::stack_layouts::StackLayouts;
+pub use files::Loaded;
 use modules::Modules;
 use stacks::{KernelFrames, Stacks};
 use syscalls::Syscalls;
@@ -43,12 +48,19 @@ pub(crate) struct Converter {
     syscalls: Syscalls,
     resources: resources::Resources,
     deliveries: deliveries::Deliveries,
+    faults: faults::Faults,
+    files: files::Files,
     /// What has been said already, so that each is said once.
     notices: FxHashSet<String>,
 }
 
 impl Converter {
-    pub(crate) fn new(mut builder: Builder, root: &Root, layouts: Arc<StackLayouts>) -> Self {
+    pub(crate) fn new(
+        mut builder: Builder,
+        root: &Root,
+        layouts: Arc<StackLayouts>,
+        has_all_faults: bool,
+    ) -> Self {
         Self {
             tasks: Tasks::new(&mut builder, root),
             builder,
@@ -58,6 +70,8 @@ impl Converter {
             syscalls: Syscalls::default(),
             resources: resources::Resources::default(),
             deliveries: deliveries::Deliveries::default(),
+            faults: faults::Faults::new(has_all_faults),
+            files: files::Files::default(),
             notices: FxHashSet::default(),
         }
     }
@@ -67,7 +81,10 @@ impl Converter {
         let Self { builder, tasks, modules, stacks, resources, .. } = self;
         match fact {
             // The command's last moments at the gate are not part of the recording.
-            Fact::SwitchedIn { .. } | Fact::SwitchedOut { .. } | Fact::Sampled(_)
+            Fact::SwitchedIn { .. }
+            | Fact::SwitchedOut { .. }
+            | Fact::Sampled(_)
+            | Fact::Faulted(_)
                 if boot_time < self.start => {}
             Fact::SwitchedIn { cpu } => {
                 tasks.thread(builder, task, time).switch(builder, time, State::Running, cpu)
@@ -92,7 +109,23 @@ impl Converter {
             }
             Fact::Mapped(mapping) => {
                 let region = modules.region(builder, task, &mapping, boot_time);
-                tasks.thread_and_process(builder, task, time).1.space.map(region);
+                tasks.thread_and_process(builder, task, time).1.space.regions.map(region);
+            }
+            Fact::MappedData(mapping) => {
+                tasks.thread_and_process(builder, task, time).1.data.map(faults::region(&mapping))
+            }
+            Fact::Faulted(fault) => self.fault(task, boot_time, &fault),
+            Fact::IoCounted(count) => {
+                let row =
+                    |thread| IoCount { time, thread, since: count.since - self.start, ..*count };
+                builder.events.io_counts.extend(tasks.latest_id(task.tid).map(row));
+            }
+            Fact::Transferred(transfer) => {
+                let FileTransfer { path, offset, bytes, is_write } = *transfer;
+                let file = resources::of_file(builder, path.as_ref());
+                self.files.note(file, path.as_ref());
+                let row = |thread| Transfer { time, thread, file, offset, bytes, is_write };
+                builder.events.transfers.extend(tasks.latest_id(task.tid).map(row));
             }
             Fact::Sampled(sample) => {
                 let (thread, process) = tasks.thread_and_process(builder, task, time);
@@ -169,7 +202,7 @@ impl Converter {
                 match kind {
                     LossKind::Scheduling => tasks.distrust_mappings(),
                     LossKind::Syscalls => self.syscalls.forget_calls_in_progress(),
-                    LossKind::Samples | LossKind::Marks | LossKind::Heap => {}
+                    LossKind::Samples | LossKind::Marks | LossKind::Heap | LossKind::Faults => {}
                 }
             }
             Fact::Throttled => self.notice(

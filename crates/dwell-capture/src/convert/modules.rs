@@ -87,14 +87,14 @@ impl Modules {
         task: Task,
         mapping: &Mapping,
         mapped_at: Nanos,
-    ) -> Region {
+    ) -> Region<Rc<LoadedModule>> {
         let module = self.load(builder, task, mapping, mapped_at);
         let offsets = mapping.file_offset..mapping.file_offset.saturating_add(mapping.size);
         let address =
             module.table.as_ref().and_then(|table| table.image().address_of_mapping(offsets));
         let start = mapping.start.0;
         let bias = start.wrapping_sub(address.map_or(mapping.file_offset, |address| address.0));
-        Region { start, end: start.saturating_add(mapping.size), bias, module }
+        Region { start, end: start.saturating_add(mapping.size), bias, contents: module }
     }
 
     /// A process whose records were lost gets its mappings as they are now.
@@ -130,7 +130,7 @@ impl Modules {
                 identity: FileIdentity::Inode(map.inode),
                 path,
             };
-            space.map(self.region(builder, task, &mapping, sys::now()));
+            space.regions.map(self.region(builder, task, &mapping, sys::now()));
         }
         space
     }

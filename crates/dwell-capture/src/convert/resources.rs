@@ -1,5 +1,7 @@
 //! Gives ids to the things that threads wait for.
 
+use std::path::Path;
+
 use dwell_format::{
     Builder, Endpoint, Nanos, ProcessId, Resource, ResourceId, ResourceKind, ResourceName,
 };
@@ -15,11 +17,13 @@ const MAX_LISTED_DESCRIPTORS: usize = 8;
 pub(super) struct Resources {
     endpoints: FxHashSet<(ResourceId, ProcessId)>,
     with_far_address: FxHashSet<ResourceId>,
+    /// The files that threads were seen to wait for or to work on.
+    pub(super) files: Vec<(ResourceId, String)>,
 }
 
 impl Resources {
     pub(super) fn intern(
-        &self,
+        &mut self,
         builder: &mut Builder,
         modules: &mut Modules,
         process: &LiveProcess,
@@ -31,6 +35,9 @@ impl Resources {
             && let Some((module, address)) = process.space.locate_data(*address)
         {
             modules.name_variable(module, resource, address);
+        }
+        if is_new && let Object::Named(ResourceKind::File, path) = object {
+            self.files.push((resource, path.clone()));
         }
         resource
     }
@@ -62,6 +69,11 @@ impl Resources {
             builder.definitions.resource_names.push(ResourceName { resource, symbol, offset: 0 });
         }
     }
+}
+
+pub(super) fn of_file(builder: &mut Builder, path: &Path) -> ResourceId {
+    let name = Some(builder.string(&path.to_string_lossy()));
+    builder.resource(Resource { kind: ResourceKind::File, name, ..Resource::default() }).0
 }
 
 fn id_of(builder: &mut Builder, process: ProcessId, object: &Object) -> (ResourceId, bool) {

@@ -18,7 +18,7 @@ pub(super) const UNKNOWN: &str = "[unknown]";
 /// The whole stack of what the agent does for the recording, so that no function of the program gets it.
 const OVERHEAD: &str = "[overhead]";
 /// Stands for the user stack while `execve` replaces it.
-const EXEC: &str = "[exec]";
+pub(super) const EXEC: &str = "[exec]";
 
 /// Innermost first.
 #[derive(Clone, Copy)]

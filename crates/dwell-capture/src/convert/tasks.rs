@@ -10,7 +10,8 @@ use dwell_format::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Root;
-use super::address_space::AddressSpace;
+use super::address_space::{AddressSpace, Regions};
+use super::faults::Backing;
 use super::thread::LiveThread;
 use crate::observation::Task;
 
@@ -20,6 +21,7 @@ const UNKNOWN_NAME: &str = "[unknown]";
 pub(super) struct LiveProcess {
     pub(super) id: ProcessId,
     pub(super) space: AddressSpace,
+    pub(super) data: Regions<Backing>,
     /// Inside `execve`, the saved user registers still belong to the old program.
     pub(super) is_executing: bool,
     pub(super) executed_at: Nanos,
@@ -151,7 +153,7 @@ impl Tasks {
         let (creator, name) = (creator.id, creator.name.clone());
         if task.is_main_thread() {
             let mut process = new_process(builder, task.pid, Some(parent.id), &parent.name, time);
-            process.space = parent.space.clone();
+            (process.space, process.data) = (parent.space.clone(), parent.data.clone());
             self.processes.insert(task.pid, process);
         }
         if let Some(process) = self.processes.get_mut(&task.pid) {
@@ -188,6 +190,7 @@ impl Tasks {
         let (thread, process) = self.thread_and_process(builder, task, time);
         (process.space, process.is_executing) = (AddressSpace::default(), true);
         (process.name, process.ring_bytes, process.executed_at) = (name.to_owned(), 0, time);
+        process.data = Regions::default();
         set_name(builder, thread, name, time);
         let command_line = command_line(task, name).map(|text| builder.string(&text));
         let program = Program {
@@ -258,6 +261,7 @@ fn new_process(
     LiveProcess {
         id,
         space,
+        data: Regions::default(),
         is_executing: false,
         executed_at: time,
         ring_bytes: 0,

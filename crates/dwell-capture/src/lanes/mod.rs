@@ -32,6 +32,8 @@ use names::Names;
 
 use crate::observation::Task;
 
+/// As a mapping of the hub is listed.
+pub(crate) const HUB_NAME: &str = "/memfd:dwell-stream (deleted)";
 const LANES: usize = 4096;
 const ROOMY_LANES: usize = 64;
 const DELIVERIES_IN_FLIGHT: usize = 256;

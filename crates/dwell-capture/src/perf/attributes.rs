@@ -18,6 +18,9 @@ pub(crate) struct Source {
 impl Source {
     pub(crate) const CLOCK: Self = Self::software(PERF_COUNT_SW_CPU_CLOCK);
 
+    pub(crate) const MAJOR_FAULTS: Self = Self::software(PERF_COUNT_SW_PAGE_FAULTS_MAJ);
+    pub(crate) const MINOR_FAULTS: Self = Self::software(PERF_COUNT_SW_PAGE_FAULTS_MIN);
+
     pub(crate) const fn software(config: u32) -> Self {
         Self { kind: PERF_TYPE_SOFTWARE, config: config as u64 }
     }
@@ -72,6 +75,34 @@ pub(crate) fn with_stacks(mut attributes: perf_event_attr, copy_size: u32) -> pe
     attributes.set_exclude_callchain_kernel(attributes.exclude_kernel());
     attributes.sample_regs_user = arch::SAMPLED_REGISTER_MASK;
     attributes.sample_stack_user = copy_size;
+    attributes
+}
+
+/// Its address once in `period` faults, with the user stack, or without a `copy_size` only its top's registers.
+pub(crate) fn faults(
+    source: Source,
+    period: u64,
+    with_kernel: bool,
+    copy_size: Option<u32>,
+) -> perf_event_attr {
+    let mut attributes = ticks(source, period, with_kernel);
+    attributes.sample_type |= u64::from(PERF_SAMPLE_ADDR | PERF_SAMPLE_REGS_USER);
+    attributes.sample_regs_user = arch::POSITION_REGISTER_MASK;
+    if let Some(copy_size) = copy_size {
+        attributes.sample_type |= u64::from(PERF_SAMPLE_STACK_USER);
+        (attributes.sample_regs_user, attributes.sample_stack_user) =
+            (arch::SAMPLED_REGISTER_MASK, copy_size);
+    }
+    attributes
+}
+
+/// Every new mapping, which says what later faults are in.
+pub(crate) fn data_mappings() -> perf_event_attr {
+    let mut attributes = inherited(Source::software(PERF_COUNT_SW_DUMMY), false);
+    attributes.sample_type = (PERF_SAMPLE_TID | PERF_SAMPLE_TIME).into();
+    attributes.set_sample_id_all(1);
+    attributes.set_mmap_data(1);
+    attributes.set_mmap2(1);
     attributes
 }
 

@@ -1,4 +1,4 @@
-//! The counters of `dwell stat`.
+//! The counters of `dwell stat`, and the exact count of minor faults beside their samples.
 //!
 //! Each event has a ring of its own: exiting threads write their totals from any CPU, and the kernel
 //! serialises those writes only for one event at a time.
@@ -25,13 +25,19 @@ const HARDWARE: [(Counter, u32); 5] = [
 ];
 
 /// Opens the counters that the machine has on every CPU. The others stay absent, never zero.
-pub(crate) fn open(process: Pid, cores: &[CoreKind], with_kernel: bool) -> Vec<Stream> {
+pub(crate) fn open(
+    process: Pid,
+    cores: &[CoreKind],
+    with_kernel: bool,
+    is_wanted: impl Fn(Counter) -> bool,
+) -> Vec<Stream> {
     let open_one = |attributes, role, cpu| {
-        Stream::open(&[(attributes, role)], process, cpu, RING_SIZE, LossKind::Samples)
+        Stream::open(&[(attributes, role)], process, cpu, RING_SIZE, LossKind::Faults)
             .ok()
             .flatten()
     };
     let on_every_cpu = |counter, source_on: &dyn Fn(&CoreKind) -> Source| -> Option<Vec<Stream>> {
+        is_wanted(counter).then_some(())?;
         let cpus =
             cores.iter().flat_map(|core| core.cpus.iter().map(move |&cpu| (source_on(core), cpu)));
         cpus.map(|(source, cpu)| {

@@ -3,14 +3,15 @@
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 
-use dwell_binary::arch::STACK_POINTER;
+use dwell_binary::arch::{PROGRAM_COUNTER, STACK_POINTER};
 use dwell_format::{Counter, Nanos, Pid, RuntimeAddress, Tid};
 use perf_event_open_sys::bindings::*;
 
 use super::tracefs::{SyscallLayout, WakingLayout};
 use crate::arch;
 use crate::observation::{
-    CounterValue, Fact, FileIdentity, Mapping, Observation, StackSample, Task,
+    CounterValue, Fact, FaultKind, FileIdentity, Mapping, Observation, PageFault, StackSample,
+    Task, UserStack,
 };
 use crate::watch::stack_layouts::StackLayouts;
 
@@ -23,6 +24,8 @@ const FIRST_CONTEXT_MARKER: u64 = -4095_i64 as u64;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Role {
     Scheduling,
+    DataMappings,
+    Faults(FaultKind),
     CpuStacks,
     Ticks,
     Wakings(WakingLayout),
@@ -101,7 +104,15 @@ pub(crate) fn parse(
             };
             Some(Record::Counted(task, value))
         }
-        _ => scheduling(kind, misc, fields, cpu).map(Record::Timed),
+        _ => {
+            let mut observation = scheduling(kind, misc, fields, cpu)?;
+            if matches!(roles.first(), Some((_, Role::DataMappings))) {
+                // Any event that asks for mappings gets births and exits too.
+                let Fact::Mapped(mapping) = observation.fact else { return None };
+                observation.fact = Fact::MappedData(mapping);
+            }
+            Some(Record::Timed(observation))
+        }
     }
 }
 
@@ -158,6 +169,16 @@ fn sample(
             let kernel = call_chain(&mut fields)?;
             Fact::Sampled(stack_sample(kernel, fields, task.tid, layouts)?)
         }
+        Role::Faults(kind) => {
+            let (address, mut user) = (fields.u64()?, UserStack::default());
+            if kind != FaultKind::Minor {
+                user = stack_sample(Vec::new(), fields, task.tid, layouts)?.user;
+            } else if fields.u64()? != u64::from(PERF_SAMPLE_REGS_ABI_NONE) {
+                user.registers.set(STACK_POINTER, fields.u64()?);
+                user.registers.set(PROGRAM_COUNTER, fields.u64()?);
+            }
+            Fact::Faulted(Box::new(PageFault { kind, address, user }))
+        }
         Role::Wakings(layout) => {
             let (woken, by_interrupt) = waking(&fields.raw()?, layout)?;
             Fact::Waking { woken, by_interrupt }
@@ -179,7 +200,7 @@ fn sample(
         Role::SyscallExits(layout) => {
             Fact::LeftSyscall { result: fields.raw()?.at(layout.result)?.u64()? as i64 }
         }
-        Role::Scheduling | Role::Counter(_) => return None,
+        Role::Scheduling | Role::DataMappings | Role::Counter(_) => return None,
     };
     Some(Observation { time, task, fact })
 }

@@ -1,7 +1,7 @@
 //! Opens the events of a recording, and sizes their rings to what the kernel allows.
 //!
-//! Inherited events need a ring for each CPU. Each CPU gets separate rings for scheduling records and for
-//! stacks, so that a burst of large samples cannot cost the ledger a switch.
+//! Inherited events need a ring for each CPU. Each CPU gets separate rings for scheduling records, for
+//! stacks and for faults, so that a burst of large samples cannot cost the ledger a switch.
 
 use std::ffi::CStr;
 use std::io;
@@ -13,6 +13,7 @@ use perf_event_open_sys::bindings::perf_event_attr;
 use super::attributes::{self, Source};
 use super::record::Role;
 use super::tracefs::{SyscallLayout, WakingLayout};
+use crate::observation::FaultKind;
 use crate::sys::event::Event;
 use crate::sys::ring::Ring;
 
@@ -25,6 +26,13 @@ const LARGEST_STACK_COPY: usize = 62 << 10;
 const SMALLEST_STACK_COPY: usize = 4 << 10;
 /// A sample takes the room of a full copy, so a smaller ring gets smaller copies.
 const SAMPLES_PER_RING: usize = 64;
+
+/// A prime, so that it does not fall in step with a program's pattern of pages.
+pub(crate) const MINOR_FAULT_PERIOD: u64 = 251;
+/// Where every fault is kept, the sampled ones lend it their stacks.
+const LENDING_FAULT_PERIOD: u64 = 61;
+/// Faults can come much faster than ticks, so their stacks are finished from live memory more often.
+const FAULT_COPY_SHARE: u32 = 4;
 
 const OUTSIDE_INTERRUPTS: &CStr = c"!(common_flags & 24)";
 
@@ -56,6 +64,7 @@ pub(crate) struct Plan {
     pub(crate) period: Option<Nanos>,
     /// For each of `cpus`, a counter and its period, to trigger samples in place of the clock.
     pub(crate) triggers: Option<Vec<(Source, u64)>>,
+    pub(crate) all_faults: bool,
     pub(crate) waking: Option<WakingLayout>,
     pub(crate) syscalls: Option<SyscallLayout>,
 }
@@ -84,7 +93,7 @@ impl Plan {
         let mut streams = Vec::new();
         for (position, &cpu) in self.cpus.iter().enumerate() {
             let mut scheduling = vec![(attributes::scheduling(), Role::Scheduling)];
-            let (mut stacks, mut syscalls) = (Vec::new(), Vec::new());
+            let (mut stacks, mut faults, mut syscalls) = (Vec::new(), Vec::new(), Vec::new());
             if let Some(period) = self.period {
                 let mut trigger = attributes::ticks(Source::CLOCK, period.0, self.with_kernel);
                 if let Some(&(source, period)) =
@@ -94,6 +103,7 @@ impl Plan {
                     scheduling.push((std::mem::replace(&mut trigger, counter), Role::Ticks));
                 }
                 stacks.push((attributes::with_stacks(trigger, copy_size), Role::CpuStacks));
+                faults = self.fault_events(copy_size / FAULT_COPY_SHARE);
             }
             if let Some(layout) = self.waking {
                 scheduling.push((attributes::every_hit(layout.id), Role::Wakings(layout)));
@@ -112,12 +122,30 @@ impl Plan {
             for (events, size, loses) in [
                 (scheduling, small_ring, LossKind::Scheduling),
                 (stacks, stack_ring, LossKind::Samples),
+                (faults, stack_ring / 2, LossKind::Faults),
                 (syscalls, stack_ring, LossKind::Syscalls),
             ] {
                 streams.extend(Stream::open(&events, process, cpu, size, loses)?);
             }
         }
         Ok(streams)
+    }
+
+    fn fault_events(&self, copy_size: u32) -> Vec<(perf_event_attr, Role)> {
+        let event = |source, period, kind| {
+            let copy_size = (kind != FaultKind::Minor).then_some(copy_size);
+            (attributes::faults(source, period, self.with_kernel, copy_size), Role::Faults(kind))
+        };
+        let period = if self.all_faults { LENDING_FAULT_PERIOD } else { MINOR_FAULT_PERIOD };
+        let always = [
+            (attributes::data_mappings(), Role::DataMappings),
+            event(Source::MAJOR_FAULTS, 1, FaultKind::Major),
+            event(Source::MINOR_FAULTS, period, FaultKind::SampledMinor),
+        ];
+        always
+            .into_iter()
+            .chain(self.all_faults.then(|| event(Source::MINOR_FAULTS, 1, FaultKind::Minor)))
+            .collect()
     }
 }
 

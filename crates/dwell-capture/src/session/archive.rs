@@ -24,14 +24,17 @@ const LONGEST_NAMING_DELAY: Nanos = Nanos::from_millis(5000);
 pub(super) struct Archive<W> {
     writer: Writer<W>,
     builder: Builder,
+    has_all_faults: bool,
 }
 
 impl<W: Write> Archive<W> {
     /// Writes at once, so that a file that cannot be written is found out before the command runs.
     pub(super) fn create(out: W, mut builder: Builder) -> io::Result<Self> {
+        let has_all_faults =
+            builder.definitions.setup.iter().any(|setup| setup.minor_fault_period == Some(1));
         let mut writer = Writer::new(out)?;
         writer.flush(&mut builder, Nanos::ZERO)?;
-        Ok(Self { writer, builder })
+        Ok(Self { writer, builder, has_all_faults })
     }
 
     /// Returning early, on a full disk, closes both sources and so stops their threads too.
@@ -45,11 +48,11 @@ impl<W: Write> Archive<W> {
         is_interrupted: impl Fn() -> bool,
     ) -> io::Result<W> {
         sys::priority::make_patient();
-        let Self { mut writer, builder } = self;
+        let Self { mut writer, builder, has_all_faults } = self;
         let mut batches = batches.into_iter().peekable();
         batches.peek().ok_or_else(|| io::Error::other("the recorder failed to start"))?;
         let root = root.wait();
-        let mut converter = Converter::new(builder, root, layouts);
+        let mut converter = Converter::new(builder, root, layouts, has_all_faults);
         let (mut flushed_until, mut named_until) = (root.start, root.start);
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         for Batch { observations, until } in batches {
@@ -88,6 +91,7 @@ impl<W: Write> Archive<W> {
         converter.exchange_names();
         let outcome = outcome.wait();
         converter.close_accounts(outcome.end);
+        converter.describe_files(listener.loaded(), sys::now() - root.start);
         converter.builder.definitions.outcome.push(outcome.clone());
         let mut flushed_at = Nanos::ZERO;
         loop {

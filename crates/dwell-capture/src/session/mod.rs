@@ -6,10 +6,10 @@
 
 mod archive;
 mod prepare;
+mod supervise;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
@@ -17,10 +17,9 @@ use std::thread::Builder as ThreadBuilder;
 use std::time::Duration;
 
 use dwell_format::{Access, Nanos, Outcome, Pid};
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit};
 
-use crate::convert::Root;
+use crate::convert::{Loaded, Root};
 use crate::lanes::Station;
 use crate::observation::Task;
 use crate::perf::drain::Drain;
@@ -31,12 +30,15 @@ use crate::sys::signals::Signals;
 use crate::watch::stack_layouts::StackLayouts;
 use crate::watch::{Shared, Watcher, proc_files};
 use archive::Archive;
+use supervise::await_exit;
+pub use supervise::run_beside;
 
 const PROFILE_TICK: Nanos = Nanos::from_millis(1);
 const COUNT_TICK: Nanos = Nanos::from_millis(5);
 const BATCHES_IN_FLIGHT: usize = 32;
 /// The longest name that the kernel keeps for a thread.
 const NAME_BYTES: usize = 15;
+const BLOCK_BYTES: u64 = 512;
 const HEAP_SAMPLE_INTERVAL_BYTES: u64 = 16 << 10;
 
 pub struct Options {
@@ -46,6 +48,8 @@ pub struct Options {
     pub access: Access,
     /// Stop recording after this long. The command runs on.
     pub duration: Option<Duration>,
+    /// What every view should say of how the run was set up.
+    pub notices: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -56,6 +60,7 @@ pub enum Purpose {
         exact_syscalls: bool,
         heap: Option<HeapRecording>,
         free_stacks: bool,
+        all_faults: bool,
     },
     /// Counters and the ledger, without any stacks.
     Count,
@@ -98,6 +103,10 @@ pub enum RecordError {
 pub trait Listener: Sync {
     /// The command has been executed, so the recording is going to be made.
     fn started(&self) {}
+    /// The program is done. For a cold run, what it brought back into the page cache.
+    fn loaded(&self) -> Vec<Loaded> {
+        Vec::new()
+    }
     /// The program is done, and names are still being looked up.
     fn naming(&self, _done: usize, _total: usize) {}
 }
@@ -115,7 +124,7 @@ pub fn record<W: Write + Send>(
     listener: &impl Listener,
 ) -> Result<Finished<W>, RecordError> {
     let signals = Signals::take_over()?;
-    let mut notices = Vec::new();
+    let mut notices = options.notices.clone();
     let station = prepare::station(options.purpose, &mut notices)?;
     let variables = prepare::variables(options.purpose, station.as_ref())?;
     let mut child = Child::fork(&options.command, &variables, &signals)?;
@@ -182,7 +191,7 @@ pub fn record<W: Write + Send>(
             }
             sys::priority::make_urgent();
             let deadline = options.duration.map(|duration| root.start + duration.into());
-            await_exit(&child, &signals, deadline, &rings, &shared);
+            await_exit(&child, &signals, deadline, &rings, || shared.drain().relieve());
         }
         let (end, has_exited) = (sys::now() - root.start, child.has_exited());
         shared.stop.store(true, Ordering::Release);
@@ -194,7 +203,7 @@ pub fn record<W: Write + Send>(
         if !has_exited {
             outcome.get_or_init(|| outlived.clone());
             shared.drain().close();
-            await_exit(&child, &signals, None, &[], &shared);
+            await_exit(&child, &signals, None, &[], || {});
         }
         let reaped = child.reap();
         outcome.get_or_init(|| {
@@ -210,35 +219,6 @@ pub fn record<W: Write + Send>(
     })?;
 
     Ok(Finished { status, output })
-}
-
-/// Returns when the child has exited or the deadline has passed.
-fn await_exit(
-    child: &Child,
-    signals: &Signals,
-    deadline: Option<Nanos>,
-    rings: &[Arc<Event>],
-    shared: &Shared,
-) {
-    let descriptors = std::iter::once(signals.as_fd()).chain(rings.iter().map(|ring| ring.as_fd()));
-    let mut polled: Vec<PollFd<'_>> =
-        descriptors.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)).collect();
-    loop {
-        while let Some(signal) = signals.next() {
-            signals.pass_on(signal, child.pid());
-        }
-        let left = deadline.map(|deadline| deadline - sys::now());
-        if child.has_exited() || left == Some(Nanos::ZERO) {
-            return;
-        }
-        let timeout = left.and_then(|left| Timespec::try_from(Duration::from(left)).ok());
-        let _ = rustix::event::poll(&mut polled, timeout.as_ref());
-        if polled.iter().skip(1).any(|ring| ring.revents().contains(PollFlags::IN)) {
-            shared.drain().relieve();
-        }
-        // An event hangs up once all of its threads are gone, and would then end every poll at once.
-        polled.retain(|ring| !ring.revents().contains(PollFlags::HUP));
-    }
 }
 
 fn program_name(options: &Options) -> String {
@@ -275,5 +255,7 @@ fn outcome_of(end: Nanos, status: Status, usage: &libc::rusage, root: &Root) -> 
         major_faults: Some(usage.ru_majflt as u64),
         voluntary_switches: Some(usage.ru_nvcsw as u64),
         forced_switches: Some(usage.ru_nivcsw as u64),
+        disk_read_bytes: (usage.ru_inblock as u64).checked_mul(BLOCK_BYTES),
+        disk_written_bytes: (usage.ru_oublock as u64).checked_mul(BLOCK_BYTES),
     }
 }

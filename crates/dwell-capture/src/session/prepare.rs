@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::time::SystemTime;
 
-use dwell_format::{Access, Builder, Nanos, Notice, Pid, Sampler, Setup};
+use dwell_format::{Access, Builder, Counter, Nanos, Notice, Pid, Sampler, Setup};
 use perf_event_open_sys::bindings::PERF_COUNT_HW_CPU_CYCLES;
 
 use super::{Options, Purpose, RecordError};
@@ -11,7 +11,7 @@ use crate::lanes::Station;
 use crate::perf::attributes::Source;
 use crate::perf::counters;
 use crate::perf::pmu::{self, CoreKind};
-use crate::perf::streams::{Plan, Stream, StreamError};
+use crate::perf::streams::{MINOR_FAULT_PERIOD, Plan, Stream, StreamError};
 use crate::perf::tracefs::Tracefs;
 use crate::{agent, machine};
 
@@ -76,6 +76,7 @@ pub(super) fn prepare(
         with_kernel: access == Access::Full,
         period: None,
         triggers: None,
+        all_faults: matches!(options.purpose, Purpose::Profile { all_faults: true, .. }),
         waking: None,
         syscalls: None,
     };
@@ -86,9 +87,9 @@ pub(super) fn prepare(
         choose_tracepoints(&mut plan, exact_syscalls, &mut notices)?;
     }
     let mut streams = open(&mut plan, process, &mut notices)?;
-    if matches!(options.purpose, Purpose::Count) {
-        streams.extend(counters::open(process, &cores, plan.with_kernel));
-    }
+    let is_wanted =
+        |counter| counter == Counter::MinorFaults || matches!(options.purpose, Purpose::Count);
+    streams.extend(counters::open(process, &cores, plan.with_kernel, is_wanted));
 
     let mut builder = Builder::default();
     builder.definitions.notices.extend(notices.into_iter().map(|text| Notice { text }));
@@ -110,6 +111,9 @@ pub(super) fn prepare(
         weight_decimals: 0,
         exact_wakeups: plan.waking.is_some(),
         exact_syscalls: plan.syscalls.is_some(),
+        minor_fault_period: plan
+            .period
+            .map(|_| if plan.all_faults { 1 } else { MINOR_FAULT_PERIOD }),
         heap_interval: options.purpose.heap_interval(),
     });
     Ok(Prepared { streams, access, builder })

@@ -8,12 +8,12 @@ use dwell_stream::Hub;
 use rustc_hash::FxHashMap;
 
 use super::proc_files::{self, Entry, ProcFiles};
+use crate::lanes::HUB_NAME;
 use crate::observation::Task;
 use crate::sys;
 
 /// The `brk` area follows the executable's own few mappings, and the kernel formats only what is read.
 const MAPS_HEAD_BYTES: usize = 2048;
-const HUB_NAME: &str = "/memfd:dwell-stream (deleted)";
 
 #[derive(Default)]
 struct Known {

@@ -17,6 +17,7 @@ mod sleeper;
 mod sockets;
 pub(crate) mod stack_layouts;
 mod threads;
+mod transfers;
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,10 +25,11 @@ use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use dwell_binary::arch::STACK_POINTER;
-use dwell_format::{Access, Nanos};
+use dwell_format::{Access, Nanos, ResourceKind};
 use dwell_stream::Hub;
+use syscalls::Sysno;
 
-use crate::observation::{Fact, Observation, StackSample, Task};
+use crate::observation::{Fact, FaultKind, Object, Observation, StackSample, Task, UserStack};
 use crate::perf::drain::Drain;
 use crate::{arch, sys};
 use exits::Exits;
@@ -38,12 +40,14 @@ use proc_files::ProcFiles;
 use sleeper::Look;
 use stack_layouts::StackLayouts;
 use threads::Threads;
+use transfers::Transfers;
 
 const QUIET_TICK: Nanos = Nanos::from_millis(4);
 const QUIET_AFTER: Nanos = Nanos::from_millis(30);
 const BATCH_INTERVAL: Nanos = Nanos::from_millis(20);
 const BATCH_BYTES: usize = 4 << 20;
 const SCHEDULER_READS_PER_TICK: usize = 2;
+const FAULT_COPIES_PER_TICK: usize = 8;
 /// Descriptors are small numbers; a larger first argument is something else.
 const MAX_DESCRIPTOR: u64 = 1 << 16;
 
@@ -76,6 +80,9 @@ pub(crate) struct Watcher<'a> {
     memory: Memory<'a>,
     owners: Owners,
     exits: Exits,
+    transfers: Transfers,
+    /// Found while records were taken in, and still to join their sequence.
+    found: Vec<Observation>,
     batch: Vec<Observation>,
     batch_bytes: usize,
     /// When there was last something that needed a prompt look.
@@ -100,6 +107,8 @@ impl<'a> Watcher<'a> {
             memory: Memory::new(hub),
             owners: Owners::default(),
             exits: Exits::default(),
+            transfers: Transfers::default(),
+            found: Vec::new(),
             batch: Vec::new(),
             batch_bytes: 0,
             last_needed: sys::now(),
@@ -120,6 +129,7 @@ impl<'a> Watcher<'a> {
                 self.shared.drain().insert(last_peers);
                 self.shared.drain().stop();
                 until = self.take_records();
+                self.batch.append(&mut self.found);
             }
             if stopping || until - sent_until >= BATCH_INTERVAL || self.batch_bytes >= BATCH_BYTES {
                 (sent_until, self.batch_bytes) = (until, 0);
@@ -137,13 +147,17 @@ impl<'a> Watcher<'a> {
     }
 
     fn take_records(&mut self) -> Nanos {
-        let first_new = self.batch.len();
+        let (first_new, mut fault_copies) = (self.batch.len(), 0);
         let until = self.shared.drain().take(&mut self.batch);
         for observation in &mut self.batch[first_new..] {
             let task = observation.task;
             self.threads.note(observation);
             match &mut observation.fact {
                 Fact::Exited => {
+                    let report = &mut |task, fact| {
+                        self.found.push(Observation { time: sys::now(), task, fact })
+                    };
+                    self.transfers.exited(task, &mut self.files, report);
                     self.files.forget(task.tid);
                     if task.is_main_thread() {
                         self.memory.forget(task.pid);
@@ -152,11 +166,18 @@ impl<'a> Watcher<'a> {
                 }
                 Fact::Renamed { by_exec: true, .. } => self.memory.forget(task.pid),
                 Fact::Sampled(sample) => {
-                    copy_rest_of_stack(sample, task, &self.layouts);
+                    copy_rest_of_stack(&mut sample.user, task, &self.layouts);
                     name_descriptor(sample, task);
                 }
                 Fact::WakerSampled { sample, .. } => {
-                    copy_rest_of_stack(sample, task, &self.layouts)
+                    copy_rest_of_stack(&mut sample.user, task, &self.layouts)
+                }
+                // The rest of a burst makes do with what the unwinder can still fetch.
+                Fact::Faulted(fault)
+                    if fault.kind != FaultKind::Minor && fault_copies < FAULT_COPIES_PER_TICK =>
+                {
+                    fault_copies += 1;
+                    copy_rest_of_stack(&mut fault.user, task, &self.layouts);
                 }
                 _ => {}
             }
@@ -176,7 +197,7 @@ impl<'a> Watcher<'a> {
     }
 
     fn look(&mut self, now: Nanos) -> Vec<Observation> {
-        let mut found = Vec::new();
+        let mut found = std::mem::take(&mut self.found);
         let mut report = |task, fact| found.push(Observation { time: sys::now(), task, fact });
         if let Some(peers) = &mut self.peers {
             for task in self.threads.sleepers_to_look_at(now) {
@@ -192,6 +213,11 @@ impl<'a> Watcher<'a> {
                     Look::Refused => report(task, Fact::Unreadable),
                     Look::Asleep(sleep) => {
                         let reason = &sleep.reason;
+                        if let (Some(Object::Named(ResourceKind::File, path)), Some(is_write)) =
+                            (&reason.object, sleep.call.and_then(positioned))
+                        {
+                            self.transfers.note_positioned(task.pid, path, is_write);
+                        }
                         self.owners.watch(task, reason, &self.threads);
                         reason
                             .object
@@ -210,11 +236,16 @@ impl<'a> Watcher<'a> {
             level.into_iter().for_each(|level| report(task, Fact::MemoryRead(Box::new(level))));
         }
         for task in self.threads.due_for_scheduler_read(now, SCHEDULER_READS_PER_TICK) {
+            self.transfers.poll(task, &mut self.files, &mut report);
             let began = sys::now();
             self.files
                 .scheduler_totals(task)
                 .into_iter()
                 .for_each(|totals| report(task, Fact::SchedulerRead { began, totals }));
+        }
+        for task in self.transfers.take_busy() {
+            self.transfers.poll(task, &mut self.files, &mut report);
+            self.last_needed = now;
         }
         self.exits.poll(&mut report);
         found
@@ -222,11 +253,11 @@ impl<'a> Watcher<'a> {
 }
 
 /// The kernel's copy ends at its size limit, or at the first page that the program has not touched.
-fn copy_rest_of_stack(sample: &mut StackSample, task: Task, layouts: &StackLayouts) {
-    if let Some(top) = sample.user.registers.get(STACK_POINTER)
-        && layouts.depth(task.tid, top) > Some(sample.user.copy.len())
+fn copy_rest_of_stack(user: &mut UserStack, task: Task, layouts: &StackLayouts) {
+    if let Some(top) = user.registers.get(STACK_POINTER)
+        && layouts.depth(task.tid, top) > Some(user.copy.len())
     {
-        sample.user.later_copy = layouts.copy(task.tid, top);
+        user.later_copy = layouts.copy(task.tid, top);
     }
 }
 
@@ -237,5 +268,14 @@ fn name_descriptor(sample: &mut StackSample, task: Task) {
         && let Some(number @ ..MAX_DESCRIPTOR) = registers.get(arch::SYSCALL_ARGUMENTS[0])
     {
         sample.descriptor = descriptor::describe(task, number as u32).object;
+    }
+}
+
+/// Whether a call that leaves the file's position alone writes.
+fn positioned(call: Sysno) -> Option<bool> {
+    match call {
+        Sysno::pread64 | Sysno::preadv | Sysno::preadv2 => Some(false),
+        Sysno::pwrite64 | Sysno::pwritev | Sysno::pwritev2 => Some(true),
+        _ => None,
     }
 }

@@ -15,6 +15,7 @@ const MAX_OPEN_FILES: u64 = 2048;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Entry {
+    Io,
     Syscall,
     Schedstat,
     Stack,
@@ -23,10 +24,12 @@ pub(crate) enum Entry {
 }
 
 impl Entry {
-    const ALL: [Self; 5] = [Self::Syscall, Self::Schedstat, Self::Stack, Self::Status, Self::Wchan];
+    const ALL: [Self; 6] =
+        [Self::Io, Self::Syscall, Self::Schedstat, Self::Stack, Self::Status, Self::Wchan];
 
     fn name(self) -> &'static str {
         match self {
+            Self::Io => "io",
             Self::Syscall => "syscall",
             Self::Schedstat => "schedstat",
             Self::Stack => "stack",

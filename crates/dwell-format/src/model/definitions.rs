@@ -30,6 +30,9 @@ tables! {
         18 resources: Resource,
         19 resource_names: ResourceName,
         20 endpoints: Endpoint,
+        21 files: UsedFile,
+        22 file_parts: FilePart,
+        23 loaded_ranges: LoadedRange,
     }
 }
 
@@ -68,6 +71,8 @@ rows! {
         13 exact_syscalls: bool,
         /// The mean bytes between recorded allocations: zero for all of them, and absent for none.
         14 heap_interval: Option<u64>,
+        /// How many minor faults each `Fault` row of one stands for. Absent where faults were not recorded.
+        15 minor_fault_period: Option<u64>,
     }
 
     /// How the recording ended. A recording that was cut short has none.
@@ -84,6 +89,8 @@ rows! {
         8 major_faults: Option<u64>,
         9 voluntary_switches: Option<u64>,
         10 forced_switches: Option<u64>,
+        11 disk_read_bytes: Option<u64>,
+        12 disk_written_bytes: Option<u64>,
     }
 
     /// Something that the recorder could not do as asked, in words for the user.
@@ -237,6 +244,30 @@ rows! {
         4 allocator: Option<ModuleId>,
         5 blind_spot: BlindSpot,
     }
+
+    /// A regular file that the program used, as it was at the end.
+    pub struct UsedFile {
+        1 file: ResourceId,
+        2 size: u64,
+        3 modified_unix_nanos: i64,
+        /// Whether that time lies within the run.
+        4 was_written: bool,
+    }
+
+    /// A section or an archive member in which there was a fault.
+    pub struct FilePart {
+        1 file: ResourceId,
+        2 offset: u64,
+        3 size: u64,
+        4 name: StringId,
+    }
+
+    /// Bytes of a file that were evicted before the run, and were in the page cache after it.
+    pub struct LoadedRange {
+        1 file: ResourceId,
+        2 offset: u64,
+        3 size: u64,
+    }
 }
 
 choices! {
@@ -260,6 +291,8 @@ choices! {
         Syscalls = 2,
         Marks = 3,
         Heap = 4,
+        /// Page faults, and the mappings that say what they were in.
+        Faults = 5,
     }
 
     /// What a program allocates without the agent seeing it.

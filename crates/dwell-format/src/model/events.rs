@@ -26,6 +26,9 @@ tables! {
         12 marks: Mark,
         13 memory_levels: MemoryLevel,
         14 heap_levels: HeapLevel,
+        15 faults: Fault,
+        16 io_counts: IoCount,
+        17 transfers: Transfer,
     }
 }
 
@@ -153,9 +156,54 @@ rows! {
         /// Since its start.
         6 allocations: u64,
     }
+
+    /// A page fault, at the moment when it had been served.
+    pub struct Fault {
+        1 time: Nanos,
+        2 thread: ThreadId,
+        3 stack: StackId,
+        4 is_major: bool,
+        5 memory: MemoryKind,
+        6 file: Option<ResourceId>,
+        /// Of the page in the file.
+        7 offset: u64,
+    }
+
+    /// The bytes that the kernel counted for a thread from `since` to `time`.
+    pub struct IoCount {
+        1 time: Nanos,
+        2 thread: ThreadId,
+        3 since: Nanos,
+        /// These two passed through system calls, on any kind of descriptor.
+        4 read: u64,
+        5 written: u64,
+        6 disk_read: u64,
+        /// Counted when a page is dirtied, and not when it reaches the disk.
+        7 disk_written: u64,
+    }
+
+    /// The part of a process's bytes, up to `time`, that is inferred to have been of one file.
+    pub struct Transfer {
+        1 time: Nanos,
+        2 thread: ThreadId,
+        3 file: ResourceId,
+        4 offset: Option<u64>,
+        5 bytes: u64,
+        6 is_write: bool,
+    }
 }
 
 choices! {
+    pub enum MemoryKind {
+        Anonymous = 0,
+        File = 1,
+        /// The area that `brk` moves.
+        Heap = 2,
+        Stack = 3,
+        /// Anonymous, and shared between processes.
+        Shared = 4,
+    }
+
     pub enum MarkKind {
         Instant = 0,
         Begin = 1,

@@ -27,13 +27,14 @@ impl Axis {
         (column.0 as usize).min(self.columns - 1)
     }
 
-    /// Draws byte levels that each hold until the next, stacked from the first layer up. A column shows the
+    /// Draws levels that each hold until the next, stacked from the first layer up. A column shows the
     /// highest moment in it.
     pub(crate) fn chart<const N: usize>(
         &self,
         title: &str,
         layers: [&str; N],
         rows: usize,
+        label: impl Fn(u64) -> String,
         levels: impl IntoIterator<Item = (Nanos, [u64; N])>,
         screen: &mut Screen,
     ) {
@@ -58,7 +59,7 @@ impl Axis {
         screen.fitted(&format!("{title}{}", legend.collect::<String>()));
         let top = columns.iter().map(sum).max().unwrap_or(0);
         for row in (0..rows).rev() {
-            let label = if row == rows - 1 { numbers::bytes(top) } else { String::new() };
+            let label = if row == rows - 1 { label(top) } else { String::new() };
             let in_rows = |bytes: u64| bytes as f64 * rows as f64 / top.max(1) as f64 - row as f64;
             let cells: String =
                 columns.iter().map(|level| cell(level, in_rows, row == 0)).collect();
@@ -73,10 +74,11 @@ impl Axis {
     }
 
     /// The axis itself, with a mark under `moment`.
-    pub(crate) fn draw(&self, moment: Nanos, screen: &mut Screen) {
-        let marked = self.column_at(moment);
-        let line: String =
-            (0..self.columns).map(|column| if column == marked { '▲' } else { '─' }).collect();
+    pub(crate) fn draw(&self, moment: Option<Nanos>, screen: &mut Screen) {
+        let marked = moment.map(|moment| self.column_at(moment));
+        let line: String = (0..self.columns)
+            .map(|column| if Some(column) == marked { '▲' } else { '─' })
+            .collect();
         screen.fitted(&format!("{:LABEL_WIDTH$} └{line}", ""));
         let [start, end] = [self.extent.start, self.extent.end].map(numbers::moment);
         screen.fitted(&format!(
@@ -115,6 +117,7 @@ mod tests {
             "Title",
             ["a", "b"],
             2,
+            numbers::bytes,
             levels.map(|(time, level)| (Nanos(time), level)),
             &mut screen,
         );

@@ -34,7 +34,7 @@ fn text(
         screen.paragraph(
             "Memory is read every 10 ms, and no selected process was read in the selected time.",
         );
-        say_what_was_missed(selection, &memory, screen);
+        say_what_was_missed(&memory, screen);
         return Ok(());
     };
     screen.heading(&format!(
@@ -56,7 +56,7 @@ fn text(
             "`dwell record --heap` adds the live malloc bytes, and explains the anonymous pages.",
         );
     }
-    say_what_was_missed(selection, &memory, screen);
+    say_what_was_missed(&memory, screen);
     Ok(())
 }
 
@@ -65,18 +65,18 @@ fn charts(memory: &Memory, peak: Point, screen: &mut Screen) {
         memory.points.iter().map(|point| (point.time, point.levels))
     });
     let resident = points().map(|(time, at)| (time, [at.anonymous, at.file, at.shared]));
-    axis.chart("Resident pages", ["anonymous", "file", "shared"], 6, resident, screen);
+    axis.chart("Resident pages", ["anonymous", "file", "shared"], 6, bytes, resident, screen);
     let mapped =
         points().map(|(time, at)| (time, [at.brk, at.address_space.saturating_sub(at.brk)]));
     let rest = if memory.knows_brk { "mmap" } else { "mmap, and brk where that was not found" };
-    axis.chart("Address space", ["brk", rest], 4, mapped, screen);
+    axis.chart("Address space", ["brk", rest], 4, bytes, mapped, screen);
     if memory.peak_heap.is_some() {
         let live = memory.points.iter().flat_map(|point| {
             [point.heap_peak, point.levels.heap].map(|live| (point.time, [live]))
         });
-        axis.chart("Live malloc bytes", [""], 4, live, screen);
+        axis.chart("Live malloc bytes", [""], 4, bytes, live, screen);
     }
-    axis.draw(peak.time, screen);
+    axis.draw(Some(peak.time), screen);
 }
 
 fn gap_text(levels: &Levels, has_heap: bool, screen: &mut Screen) {
@@ -141,19 +141,10 @@ fn processes_text(memory: &Memory, limit: usize, screen: &mut Screen) {
     say_what_is_left_out(screen, limit, memory.processes.len());
 }
 
-/// The kernel's own figure for the largest process. It has dwell's rings in it, if the program used them.
-fn high_water(selection: &Selection<'_>, memory: &Memory) -> Option<u64> {
-    let profile = selection.profile();
-    let at_exit = profile.outcome().and_then(|outcome| outcome.peak_rss_bytes);
-    let read = memory.processes.iter().map(|row| row.high_water).max();
-    read.max(at_exit.filter(|_| profile.setup().heap_interval.is_none()))
-        .filter(|_| selection.is_whole())
-}
-
-fn say_what_was_missed(selection: &Selection<'_>, memory: &Memory, screen: &mut Screen) {
+fn say_what_was_missed(memory: &Memory, screen: &mut Screen) {
     let highest = memory.processes.first().map_or(0, |row| row.peak.levels.resident());
     if let Some(mark) =
-        high_water(selection, memory).filter(|&mark| mark as f64 > NOTABLE_MISS * highest as f64)
+        memory.high_water.filter(|&mark| mark as f64 > NOTABLE_MISS * highest as f64)
     {
         screen.warning(&format!(
             "By the kernel's high-water mark, one process reached {} between two readings.",
@@ -198,7 +189,7 @@ fn json(selection: &Selection<'_>, _options: &Options) -> Result<Value, ViewErro
         "peak_resident_bytes": memory.peak.map(|peak| peak.levels.resident()),
         "peak_address_space_bytes": memory.peak.map(|_| memory.peak_address_space),
         "peak_heap_bytes": memory.peak_heap,
-        "high_water_bytes": high_water(selection, &memory),
+        "high_water_bytes": memory.high_water,
         "peak": memory.peak.as_ref().map(point),
         "gap": gap,
         "processes": json::list(&memory.processes, |row| json::merge([json::thread(&row.label), point(&row.peak)])),

@@ -30,6 +30,7 @@ pub(super) fn text(
         Metric::Wall => "All threads' time",
         Metric::Path => "Critical path",
         Metric::Held => "Time that locks kept others waiting",
+        Metric::Faults => "Page faults",
         Metric::Allocs => "Allocations",
         Metric::AllocBytes => "Bytes allocated",
         Metric::PeakBytes => "Bytes live at each process's peak",

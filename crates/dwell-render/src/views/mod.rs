@@ -1,6 +1,8 @@
 //! The views of `dwell report`. A new one is a file here and a line in `VIEWS`.
 
+mod faults;
 mod heap;
+mod io;
 mod locks;
 mod memory;
 mod metric;
@@ -23,7 +25,7 @@ use serde_json::{Value, json};
 use crate::terminal::{Screen, numbers};
 use crate::{json, notes};
 
-pub const VIEWS: [View; 11] = [
+pub const VIEWS: [View; 13] = [
     summary::VIEW,
     metric::CPU_VIEW,
     waits::VIEW,
@@ -31,6 +33,8 @@ pub const VIEWS: [View; 11] = [
     locks::VIEW,
     wakeups::VIEW,
     syscalls::VIEW,
+    faults::VIEW,
+    io::VIEW,
     heap::VIEW,
     memory::VIEW,
     phases::VIEW,

@@ -122,9 +122,10 @@ fn headline(selection: &Selection<'_>, ledger: &Ledger) -> Result<String, ViewEr
 fn memory_and_phases(selection: &Selection<'_>) -> Result<Vec<String>, ViewError> {
     let memory = memory::memory(selection)?;
     let about = if selection.profile().setup().heap_interval > Some(0) { "about " } else { "" };
-    let resident = memory.peak.map(|peak| {
-        format!("Memory: {} resident at the peak.", numbers::bytes(peak.levels.resident()))
-    });
+    let resident =
+        memory.peak.map(|peak| peak.levels.resident().max(memory.high_water.unwrap_or(0)));
+    let resident =
+        resident.map(|peak| format!("Memory: {} resident at the peak.", numbers::bytes(peak)));
     let heap = memory.peak_heap.zip(memory::allocations(selection)).map(|(peak, allocations)| {
         format!(
             "Heap: {about}{}, and {} live at the peak.",

@@ -4,6 +4,7 @@ pub(crate) mod doctor;
 pub(crate) mod export;
 pub(crate) mod import;
 pub(crate) mod mark;
+pub(crate) mod prefetch;
 pub(crate) mod record;
 pub(crate) mod report;
 pub(crate) mod stat;

@@ -8,12 +8,14 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{Args, ValueEnum};
 use dwell_analysis::{Filter, Selection};
-use dwell_capture::{HeapRecording, Listener, Options, Purpose, Status};
+use dwell_capture::{HeapRecording, Listener, Loaded, Options, Purpose, Status};
 use dwell_format::Span;
+use dwell_lab::cold::Eviction;
 use dwell_render::terminal::numbers;
 use dwell_render::views::{self, VIEWS};
 
 use crate::arguments::{DEFAULT_RECORDING, Program, parse_time};
+use crate::cold::{self, Cold};
 use crate::console::{self, Progress};
 use crate::destination::Destination;
 use crate::loading;
@@ -35,6 +37,11 @@ pub(crate) struct Arguments {
     /// Record the stack of each free too, to see where short-lived blocks end; it costs half as much again
     #[arg(long, requires = "heap")]
     free_stacks: bool,
+    #[command(flatten)]
+    cold: Cold,
+    /// Keep every minor page fault, and not a sample; a cold run does
+    #[arg(long)]
+    all_faults: bool,
     /// Count every system call, with its errors and latency; needs the `full` access level
     #[arg(long)]
     syscalls: bool,
@@ -56,6 +63,7 @@ enum Heap {
 
 struct Observer<'a> {
     destination: &'a Destination,
+    eviction: Option<Eviction>,
     committed: OnceLock<io::Result<()>>,
     naming: Progress,
 }
@@ -63,6 +71,11 @@ struct Observer<'a> {
 impl Listener for Observer<'_> {
     fn started(&self) {
         self.committed.get_or_init(|| self.destination.commit());
+    }
+
+    fn loaded(&self) -> Vec<Loaded> {
+        let files = self.eviction.iter().flat_map(Eviction::loaded_since);
+        files.map(|(path, ranges)| Loaded { path: path.to_owned(), ranges }).collect()
     }
 
     fn naming(&self, done: usize, total: usize) {
@@ -77,11 +90,26 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
         duration,
         heap,
         free_stacks,
+        cold,
+        all_faults,
         syscalls,
         clock,
         quiet,
         program,
     } = arguments;
+    let eviction = cold.evict()?;
+    let notices = eviction.as_ref().map(cold::troubles).unwrap_or_default();
+    match &eviction {
+        Some(_) if quiet => notices.iter().for_each(|notice| console::say(notice)),
+        Some(eviction) => console::say(&cold::outcome(eviction)),
+        None => {}
+    }
+    let all_faults = all_faults || eviction.is_some();
+    let views = match (&heap, &eviction) {
+        (Some(_), _) => ("heap", "memory, path, cpu"),
+        (_, Some(_)) => ("faults", "io, path"),
+        _ => ("path", "cpu, waits, locks"),
+    };
     let cannot_write = || format!("cannot write {}", output.display());
     let (destination, file) = Destination::create(&output).with_context(cannot_write)?;
     let heap = heap.map(|heap| match heap {
@@ -94,10 +122,13 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
         exact_syscalls: syscalls,
         heap,
         free_stacks,
+        all_faults,
     };
-    let options = Options { access: program.access(), command: program.command, purpose, duration };
+    let options =
+        Options { access: program.access(), command: program.command, purpose, duration, notices };
     let observer = Observer {
         destination: &destination,
+        eviction,
         committed: OnceLock::new(),
         naming: Progress::new("Naming functions"),
     };
@@ -118,7 +149,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
         match summary(file) {
             Ok(summary) => console::print_to_stderr(&format!(
                 "\n{summary}{}",
-                next_steps(&output, size, heap.is_some())
+                next_steps(&output, size, views)
             )),
             Err(error) => {
                 console::say(&format!("cannot summarise {}: {error:#}", output.display()))
@@ -138,15 +169,13 @@ fn summary(file: std::fs::File) -> anyhow::Result<String> {
     )?)
 }
 
-fn next_steps(output: &Path, size: u64, has_heap: bool) -> String {
+fn next_steps(output: &Path, size: u64, (first, others): (&str, &str)) -> String {
     let mut screen = dwell_render::terminal::Screen::new(console::width_of(io::stderr()));
     let input = if output == Path::new(DEFAULT_RECORDING) {
         String::new()
     } else {
         format!(" -i {}", shell_words::quote(&output.to_string_lossy()))
     };
-    let (first, others) =
-        if has_heap { ("heap", "memory, path, cpu") } else { ("path", "cpu, waits, locks") };
     screen.aside(&format!(
         "Wrote {} ({}). Next: `dwell report {first}{input}`, or {others}.",
         output.display(),

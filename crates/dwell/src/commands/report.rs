@@ -41,7 +41,7 @@ pub(crate) struct Arguments {
     input: Input,
 }
 
-const STACKS: &str = "Layouts of cpu, waits, path, locks and heap";
+const STACKS: &str = "Layouts of cpu, waits, path, locks, faults and heap";
 
 #[derive(Clone, Copy, ValueEnum)]
 enum By {

@@ -5,7 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 
 use crate::lab::{Lab, number, text};
 
-const VERSION_1: &[u8] = include_bytes!("../recordings/version-1.rec");
+pub(crate) const VERSION_1: &[u8] = include_bytes!("../recordings/version-1.rec");
+/// With heap calls, phases, faults and transfers.
+pub(crate) const VERSION_1_FULL: &[u8] = include_bytes!("../recordings/version-1-full.rec");
 
 #[test]
 fn a_bad_recording_gets_one_line_that_names_the_cause() {
@@ -41,8 +43,8 @@ fn a_bad_recording_gets_one_line_that_names_the_cause() {
 fn every_view_opens_a_recording_cut_anywhere() {
     let lab = Lab::new();
     let mut last_wall = 0.0;
-    for length in (400..VERSION_1.len() - 400).step_by(VERSION_1.len() / 12) {
-        fs::write(lab.path("dwell.rec"), &VERSION_1[..length]).unwrap();
+    for length in (400..VERSION_1_FULL.len() - 400).step_by(VERSION_1_FULL.len() / 12) {
+        fs::write(lab.path("dwell.rec"), &VERSION_1_FULL[..length]).unwrap();
         for view in dwell_render::views::VIEWS {
             assert!(
                 lab.stdout(&["report", view.name]).contains("cut short"),
@@ -67,6 +69,20 @@ fn format_version_1_opens_whole_without_its_binaries() {
     assert_eq!(summary["warnings"], serde_json::json!([]));
     assert!(lab.folded("path").through(&["main;child_sleeps"]) > 2.4e8);
     assert!(lab.stdout(&["report", "cpu", "--by", "line"]).contains("decoy.c:"));
+
+    fs::write(lab.path("dwell.rec"), VERSION_1_FULL).unwrap();
+    let figures = [
+        ("heap", "alloc_bytes", 5_087_537),
+        ("heap", "leaked_bytes", 7312),
+        ("phases", "outside_ns", 19_623_929),
+        ("faults", "major", 31),
+        ("faults", "minor", 706),
+        ("io", "read_bytes", 16_796_632),
+        ("memory", "peak_resident_bytes", 5_173_248),
+    ];
+    figures
+        .into_iter()
+        .for_each(|(view, key, value)| assert_eq!(lab.report(&[view])[key], value, "{view} {key}"));
 }
 
 #[test]

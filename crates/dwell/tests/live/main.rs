@@ -4,6 +4,7 @@
 
 mod accuracy;
 mod behaviour;
+mod faults;
 mod files;
 mod heap;
 mod import;

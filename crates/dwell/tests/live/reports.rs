@@ -6,7 +6,7 @@ use crate::lab::{Lab, User, number, rows, text};
 
 fn lab() -> Lab {
     let lab = Lab::new();
-    std::fs::write(lab.path("dwell.rec"), include_bytes!("../recordings/version-1.rec")).unwrap();
+    std::fs::write(lab.path("dwell.rec"), crate::files::VERSION_1).unwrap();
     lab
 }
 
@@ -93,7 +93,8 @@ fn mistakes_are_named() {
 
 #[test]
 fn output_fits_the_terminal_and_respects_no_color() {
-    let lab = lab();
+    let lab = Lab::new();
+    std::fs::write(lab.path("dwell.rec"), crate::files::VERSION_1_FULL).unwrap();
     let print = |view: &str, variables: &[(&str, &str)]| {
         text(
             &lab.dwell(User::Root, &["report", view])
@@ -113,6 +114,7 @@ fn output_fits_the_terminal_and_respects_no_color() {
             );
         }
     }
+    std::fs::write(lab.path("dwell.rec"), crate::files::VERSION_1).unwrap();
     assert!(print("summary", &[("COLUMNS", "80")]).lines().count() <= 40);
     assert!(print("cpu", &[("CLICOLOR_FORCE", "1")]).contains('\x1b'));
     assert!(!print("cpu", &[("CLICOLOR_FORCE", "1"), ("NO_COLOR", "1")]).contains('\x1b'));

@@ -1,0 +1,252 @@
+//! Bytes and waits by file, the disk beside the CPUs over time, and which of the two was the limit.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use dwell_format::{Cause, IoCount, Nanos, Span};
+use rustc_hash::FxHashSet;
+
+use super::prefetch::FAULT_AROUND_BYTES;
+use crate::graph::path::{self, PathCause};
+use crate::metric::NoSuchData;
+use crate::selection::Selection;
+use crate::spans;
+use crate::timeline::Activity;
+
+const STEPS: u64 = 100;
+const PAGE_SIZE: u64 = 4096;
+const NO_FILE: &str = "[unknown file]";
+/// With less of the critical path, the disk was not what held the program up.
+const NOTABLE_PATH_SHARE: f64 = 0.25;
+/// Below both, the disk was mostly given one small request at a time.
+const DEEP_QUEUE: f64 = 3.0;
+const LARGE_REQUEST_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Waits {
+    pub read: Nanos,
+    pub write: Nanos,
+    pub sync: Nanos,
+    pub faults: Nanos,
+    /// In opening, listing and other calls.
+    pub other: Nanos,
+}
+
+impl Waits {
+    pub fn total(&self) -> Nanos {
+        self.read + self.write + self.sync + self.faults + self.other
+    }
+
+    fn for_call(&mut self, call: &str) -> &mut Nanos {
+        match call {
+            _ if call.contains("sync") => &mut self.sync,
+            _ if call.contains("write") => &mut self.write,
+            _ if call.contains("read") && call != "readlink" => &mut self.read,
+            _ => &mut self.other,
+        }
+    }
+}
+
+/// What was not seen is absent.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FileRow {
+    pub read: Option<u64>,
+    pub written: Option<u64>,
+    /// The pages that faulted, and those that the kernel maps around them. Only where every fault was kept.
+    pub mapped: Option<[u64; 2]>,
+    /// Known for a file that was evicted first.
+    pub from_disk: Option<u64>,
+    pub waits: Waits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    Program,
+    /// The program waited for one small request after another.
+    Latency,
+    /// It waited for its writes to be safe.
+    Syncs,
+    Disk,
+}
+
+/// The means from `time` until the next.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Step {
+    pub time: Nanos,
+    pub cpus: f64,
+    /// Bytes a second.
+    pub disk_read: f64,
+    pub disk_written: f64,
+}
+
+pub struct Io<'a> {
+    /// The longest waits first.
+    pub files: Vec<(&'a str, FileRow)>,
+    /// On descriptors of all kinds.
+    pub read: u64,
+    pub written: u64,
+    pub disk_read: u64,
+    pub disk_written: u64,
+    pub waits: Waits,
+    pub sleeps: u64,
+    /// The mean number of threads waiting while any did.
+    pub waiting_at_once: f64,
+    pub on_path: Nanos,
+    pub path: Nanos,
+    pub limit: Limit,
+    pub steps: Vec<Step>,
+}
+
+fn is_for_disk(cause: Cause) -> bool {
+    matches!(cause, Cause::Disk | Cause::PageFault)
+}
+
+pub fn io<'a>(selection: &Selection<'a>) -> Result<Io<'a>, NoSuchData> {
+    selection.require_timelines()?;
+    let (profile, mut files) = (selection.profile, bytes_by_file(selection)?);
+    let (mut waits, mut sleeps, mut busy, mut steps) =
+        (Waits::default(), 0, Vec::new(), Steps::new(selection.extent()));
+    selection.slices(|_, slice| {
+        if slice.activity.is_on_cpu() {
+            steps.spread(slice.span, slice.span.length().0 as f64 / 1e9, |step| &mut step.cpus);
+        }
+        let Some(wait) = slice
+            .pause
+            .and_then(|pause| profile.wait_of(pause))
+            .filter(|wait| is_for_disk(wait.cause))
+        else {
+            return;
+        };
+        let file = files
+            .entry(wait.object.map_or(NO_FILE, |object| &profile.objects.get(object).name))
+            .or_default();
+        for waits in [&mut waits, &mut file.waits] {
+            *match wait.call.filter(|_| wait.cause == Cause::Disk) {
+                Some(call) => waits.for_call(profile.text(call)),
+                None => &mut waits.faults,
+            } += slice.span.length();
+        }
+        sleeps += u64::from(slice.activity == Activity::Blocked);
+        busy.push(slice.span);
+    });
+
+    let mut totals = [0_u64; 4];
+    for &IoCount { time, thread, since, read, written, disk_read, disk_written } in
+        &profile.io_counts
+    {
+        let span = Span::new(since, time).within(profile.thread(thread).life);
+        if selection.names_at(thread, span.end - Nanos(1)).is_some() {
+            totals
+                .iter_mut()
+                .zip([read, written, disk_read, disk_written])
+                .for_each(|(sum, bytes)| *sum = sum.saturating_add(bytes));
+            steps.spread(span, disk_read as f64, |step| &mut step.disk_read);
+            steps.spread(span, disk_written as f64, |step| &mut step.disk_written);
+        }
+    }
+    // The readings miss each thread's last moments, and the kernel's totals the children that nobody waited for.
+    let outcome = profile.outcome().filter(|_| selection.is_whole);
+    let disk_read = totals[2].max(outcome.and_then(|outcome| outcome.disk_read_bytes).unwrap_or(0));
+    let disk_written =
+        totals[3].max(outcome.and_then(|outcome| outcome.disk_written_bytes).unwrap_or(0));
+
+    let (mut on_path, mut whole_path) = (Nanos::ZERO, Nanos::ZERO);
+    path::walk(selection, |step| {
+        whole_path += step.stretch.span.length();
+        if matches!(step.cause, Some(PathCause::Waiting(cause) | PathCause::Untraced(cause)) if is_for_disk(cause))
+        {
+            on_path += step.stretch.span.length();
+        }
+    });
+    let waiting_at_once = waits.total().share_of(spans::length(&spans::union(busy)));
+    let limit = match disk_read.saturating_add(disk_written) / sleeps.max(1) {
+        _ if on_path.share_of(whole_path) < NOTABLE_PATH_SHARE => Limit::Program,
+        LARGE_REQUEST_BYTES.. => Limit::Disk,
+        _ if waits.sync.share_of(waits.total()) > 0.5 => Limit::Syncs,
+        _ if waiting_at_once < DEEP_QUEUE && waits.write.share_of(waits.total()) < 0.5 => {
+            Limit::Latency
+        }
+        _ => Limit::Disk,
+    };
+    let mut files = Vec::from_iter(files);
+    files.sort_by_key(|(_, row)| {
+        Reverse((row.waits.total(), row.read.max(row.written).max(row.from_disk)))
+    });
+    let [read, written, ..] = totals;
+    Ok(Io {
+        files,
+        read,
+        written,
+        disk_read,
+        disk_written,
+        waits,
+        sleeps,
+        waiting_at_once,
+        on_path,
+        path: whole_path,
+        limit,
+        steps: steps.steps,
+    })
+}
+
+fn bytes_by_file<'a>(selection: &Selection<'a>) -> Result<BTreeMap<&'a str, FileRow>, NoSuchData> {
+    let (profile, mut files) = (selection.profile, BTreeMap::<&str, FileRow>::new());
+    let add =
+        |sum: &mut Option<u64>, bytes: u64| *sum = Some(sum.unwrap_or(0).saturating_add(bytes));
+    for transfer in &profile.transfers {
+        let time = transfer.time.min(profile.thread(transfer.thread).life.end - Nanos(1));
+        if selection.names_at(transfer.thread, time).is_some() {
+            let row = files.entry(profile.file_name(transfer.file)).or_default();
+            add(if transfer.is_write { &mut row.written } else { &mut row.read }, transfer.bytes);
+        }
+    }
+    if profile.setup.minor_fault_period.ok_or(NoSuchData::NoFaults)? == 1 {
+        let mut seen = FxHashSet::default();
+        let faults = selection
+            .windows
+            .iter()
+            .flat_map(|window| profile.thread(window.thread).faults_in(window.span));
+        for (file, offset) in faults.filter_map(|fault| Some((fault.file?, fault.offset))) {
+            let mapped =
+                files.entry(profile.file_name(file)).or_default().mapped.get_or_insert_default();
+            for (sum, size) in mapped.iter_mut().zip([PAGE_SIZE, FAULT_AROUND_BYTES]) {
+                *sum += if seen.insert((file, size, offset / size)) { size } else { 0 };
+            }
+        }
+    }
+    for range in profile.definitions.loaded_ranges.iter().filter(|_| selection.is_whole) {
+        add(&mut files.entry(profile.file_name(range.file)).or_default().from_disk, range.size);
+    }
+    Ok(files)
+}
+
+struct Steps {
+    start: Nanos,
+    length: Nanos,
+    steps: Vec<Step>,
+}
+
+impl Steps {
+    fn new(extent: Span) -> Self {
+        let length = Nanos(extent.length().0.div_ceil(STEPS).max(1));
+        let steps = (0..STEPS)
+            .map(|index| Step { time: extent.start + length.times(index), ..Step::default() });
+        Self {
+            start: extent.start,
+            length,
+            steps: steps.filter(|step| step.time < extent.end).collect(),
+        }
+    }
+
+    /// Adds an amount that came evenly over `span`, as a rate a second.
+    fn spread(&mut self, span: Span, amount: f64, rate: fn(&mut Step) -> &mut f64) {
+        let (first, length) = (((span.start - self.start).0 / self.length.0) as usize, self.length);
+        for step in self.steps.iter_mut().skip(first).take_while(|step| step.time < span.end) {
+            let share = Span::new(step.time, step.time + length)
+                .within(span)
+                .length()
+                .share_of(span.length());
+            *rate(step) += amount * share * 1e9 / length.0 as f64;
+        }
+    }
+}

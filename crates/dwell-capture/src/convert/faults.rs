@@ -1,0 +1,143 @@
+//! Says what memory each page fault was in.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::rc::Rc;
+
+use dwell_binary::arch::{PROGRAM_COUNTER, STACK_POINTER};
+use dwell_format::{
+    Builder, Ending, Fault, FrameId, MemoryKind, Nanos, ProcessId, ResourceId, RuntimeAddress,
+    StackId,
+};
+use rustc_hash::FxHashMap;
+
+use super::Converter;
+use super::address_space::Region;
+use super::resources;
+use super::stacks::{EXEC, KernelFrames, UNKNOWN};
+use crate::agent;
+use crate::lanes::HUB_NAME;
+use crate::observation::{FaultKind, Mapping, PageFault, Task};
+
+/// The first stack has no mapping record.
+const MAX_STACK_REACH: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub(super) enum Backing {
+    File(Rc<Path>),
+    Other(MemoryKind),
+}
+
+pub(super) fn region(mapping: &Mapping) -> Region<Backing> {
+    let backing = match mapping.path.as_os_str().as_encoded_bytes() {
+        b"[heap]" => Backing::Other(MemoryKind::Heap),
+        b"[stack]" => Backing::Other(MemoryKind::Stack),
+        b"/dev/zero (deleted)" | [b'/', b'S', b'Y', b'S', b'V', ..] => {
+            Backing::Other(MemoryKind::Shared)
+        }
+        name if name == HUB_NAME.as_bytes() => Backing::Other(MemoryKind::Shared),
+        b"/dev/zero" | [b'/', b'/', ..] => Backing::Other(MemoryKind::Anonymous),
+        [b'/', ..] if !agent::is_agent(&mapping.path) => {
+            Backing::File(mapping.path.as_path().into())
+        }
+        _ => Backing::Other(MemoryKind::Anonymous),
+    };
+    let start = mapping.start.0;
+    Region {
+        start,
+        end: start.saturating_add(mapping.size),
+        bias: start.wrapping_sub(mapping.file_offset),
+        contents: backing,
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Faults {
+    /// Whether every minor fault arrives, and the sampled ones only lend their stacks.
+    has_all: bool,
+    /// The offsets that faulted in each file.
+    pub(super) touched: FxHashMap<ResourceId, BTreeSet<u64>>,
+    stacks_through: FxHashMap<(ProcessId, FrameId), StackId>,
+}
+
+impl Faults {
+    pub(super) fn new(has_all: bool) -> Self {
+        Self { has_all, ..Self::default() }
+    }
+}
+
+impl Converter {
+    pub(super) fn fault(
+        &mut self,
+        task: Task,
+        boot_time: Nanos,
+        PageFault { kind, address, user }: &PageFault,
+    ) {
+        let Self { builder, tasks, modules, stacks, faults, files, start, .. } = self;
+        let time = boot_time - *start;
+        let (thread, process) = tasks.thread_and_process(builder, task, time);
+        let whole = (*kind != FaultKind::Minor).then(|| {
+            stacks.intern(
+                builder,
+                modules,
+                process,
+                task,
+                boot_time,
+                user,
+                KernelFrames::Addresses(&[]),
+            )
+        });
+        let code = user
+            .registers
+            .get(PROGRAM_COUNTER)
+            .and_then(|code| process.space.locate(RuntimeAddress(code)));
+        if whole.is_some_and(|stack| stacks.is_overhead(stack))
+            || code.is_some_and(|(module, _)| module.is_agent())
+        {
+            return;
+        }
+        let mut innermost = |builder: &mut Builder| match code {
+            Some((module, address)) => modules.frame(builder, module, address),
+            None => builder.named_frame(None, if process.is_executing { EXEC } else { UNKNOWN }),
+        };
+        let stack = match whole {
+            Some(stack) if *kind == FaultKind::Major || !faults.has_all => stack,
+            Some(stack) => {
+                faults.stacks_through.insert((process.id, innermost(builder)), stack);
+                return;
+            }
+            None => {
+                let frame = innermost(builder);
+                let lent = faults.stacks_through.get(&(process.id, frame)).copied();
+                lent.unwrap_or_else(|| builder.push_frame(None, frame, Ending::OutOfStackCopy))
+            }
+        };
+        let (top, region) =
+            (user.registers.get(STACK_POINTER).unwrap_or(0), process.data.at(*address));
+        let (memory, file, offset) = match region {
+            Some(Region { contents: Backing::File(path), bias, .. }) => {
+                let offset = address.wrapping_sub(*bias) & !(rustix::param::page_size() as u64 - 1);
+                let file = resources::of_file(builder, path);
+                files.note(file, path);
+                faults.touched.entry(file).or_default().insert(offset);
+                (MemoryKind::File, Some(file), offset)
+            }
+            Some(region) if (region.start..region.end).contains(&top) => {
+                (MemoryKind::Stack, None, 0)
+            }
+            Some(Region { contents: Backing::Other(kind), .. }) => (*kind, None, 0),
+            None if address.abs_diff(top) < MAX_STACK_REACH => (MemoryKind::Stack, None, 0),
+            None => (MemoryKind::Anonymous, None, 0),
+        };
+        let is_major = *kind == FaultKind::Major;
+        builder.events.faults.push(Fault {
+            time,
+            thread: thread.id,
+            stack,
+            is_major,
+            memory,
+            file,
+            offset,
+        });
+    }
+}

@@ -1,0 +1,193 @@
+//! `report io`.
+
+use dwell_analysis::views::io::{self, FileRow, Io, Limit, Waits};
+use dwell_analysis::{Needs, Selection};
+use dwell_format::Nanos;
+use serde_json::{Value, json};
+
+use super::{Options, View, ViewError, say_what_is_left_out};
+use crate::json;
+use crate::terminal::Column::{Name, Number};
+use crate::terminal::chart::Axis;
+use crate::terminal::numbers::{bytes, duration, share};
+use crate::terminal::{Screen, Table};
+
+pub(super) const VIEW: View = View {
+    name: "io",
+    about: "Bytes and waits by file, and whether the disk was the limit",
+    needs: Needs::Rest,
+    has_stacks: false,
+    text,
+    json,
+};
+
+const ROWS: usize = 12;
+
+fn text(
+    selection: &Selection<'_>,
+    options: &Options,
+    screen: &mut Screen,
+) -> Result<(), ViewError> {
+    let (io, limit) = (io::io(selection)?, options.limit.unwrap_or(ROWS));
+    screen.heading(&format!(
+        "Disk: {} read, {} written, {} waited for",
+        bytes(io.disk_read),
+        bytes(io.disk_written),
+        duration(io.waits.total())
+    ));
+    screen.paragraph(&verdict(&io));
+    if let (Some([least, most]), 1..) = (used(&io), io.disk_read) {
+        let used = if least == most {
+            bytes(most)
+        } else {
+            format!("between {} and {}", bytes(least), bytes(most))
+        };
+        let from_disk = io.files.iter().filter_map(|(_, row)| row.from_disk).sum();
+        screen.paragraph(&format!(
+            "Of the evicted files, {} came from the disk, and the program used {used}.",
+            bytes(from_disk)
+        ));
+    }
+
+    screen.gap();
+    let axis = Axis::new(selection.extent(), screen);
+    let cpus = io.steps.iter().map(|step| (step.time, [(step.cpus * 100.0) as u64]));
+    axis.chart(
+        "CPUs used",
+        [""],
+        4,
+        |hundredths| format!("{:.2}", hundredths as f64 / 100.0),
+        cpus,
+        screen,
+    );
+    if io.disk_read > 0 || io.disk_written > 0 {
+        let rates = io
+            .steps
+            .iter()
+            .map(|step| (step.time, [step.disk_read as u64, step.disk_written as u64]));
+        axis.chart("Disk bytes a second", ["read", "written"], 4, bytes, rates, screen);
+    }
+    axis.draw(None, screen);
+
+    if !io.files.is_empty() {
+        screen.heading("By file");
+        files_text(&io.files[..limit.min(io.files.len())], screen);
+        say_what_is_left_out(screen, limit, io.files.len());
+    }
+    let placed = |side: fn(&FileRow) -> Option<u64>| {
+        io.files.iter().filter_map(|(_, row)| side(row)).fold(0, u64::saturating_add)
+    };
+    screen.gap();
+    screen.aside(&format!(
+        "System calls read {} and wrote {}. The bytes by file are inferred from file positions; {} and {} of them went \
+         through pipes and sockets, or through files that were not seen.",
+        bytes(io.read),
+        bytes(io.written),
+        bytes(io.read.saturating_sub(placed(|row| row.read))),
+        bytes(io.written.saturating_sub(placed(|row| row.written))),
+    ));
+    if used(&io).is_none() && io.disk_read > 0 {
+        screen.aside(
+            "`dwell record --cold PATH` shows each file's bytes from the disk, against those used.",
+        );
+    }
+    Ok(())
+}
+
+fn verdict(io: &Io<'_>) -> String {
+    let waited =
+        format!("it waited for the disk for {} of the critical path", share(io.on_path, io.path));
+    let each = bytes(io.disk_read.saturating_add(io.disk_written) / io.sleeps.max(1));
+    let pattern = format!("{each} for each wait and {:.1} waits at a time", io.waiting_at_once);
+    match io.limit {
+        Limit::Program => format!("The program was the limit, and not the disk: {waited}."),
+        Limit::Latency => format!(
+            "The program was the limit, by asking for one piece after another: {waited}, with {pattern}. A disk serves many at once, and `dwell prefetch` asks ahead."
+        ),
+        Limit::Syncs => format!(
+            "The disk's latency was the limit: {waited}, mostly in syncs, with {pattern}. Fewer syncs would help."
+        ),
+        Limit::Disk => format!("The disk was the limit: {waited}, with {pattern}."),
+    }
+}
+
+/// The least and the most that was used of the files whose bytes from the disk are known.
+fn used(io: &Io<'_>) -> Option<[u64; 2]> {
+    let bounds = io.files.iter().filter_map(|(_, row)| {
+        let (from_disk, read) = (row.from_disk?, row.read.unwrap_or(0));
+        let [least, most] =
+            row.mapped.unwrap_or([0, if row.read.is_some() { 0 } else { from_disk }]);
+        Some([least, most].map(|mapped| mapped.saturating_add(read).min(from_disk)))
+    });
+    bounds.reduce(|a, b| [a[0].saturating_add(b[0]), a[1].saturating_add(b[1])])
+}
+
+fn files_text(files: &[(&str, FileRow)], screen: &mut Screen) {
+    let figures = [
+        "Read",
+        "Written",
+        "Mapped, at most",
+        "From disk",
+        "In reads",
+        "In writes",
+        "In syncs",
+        "In faults",
+        "In other calls",
+    ];
+    let mut table = Table::new([Name("File")].into_iter().chain(figures.map(Number)));
+    for (name, FileRow { read, written, mapped, from_disk, waits }) in files {
+        let sizes = [*read, *written, mapped.map(|[_, most]| most), *from_disk]
+            .map(|size| size.map(bytes).unwrap_or_default());
+        let times = [waits.read, waits.write, waits.sync, waits.faults, waits.other];
+        let times =
+            times.map(|time| if time > Nanos::ZERO { duration(time) } else { String::new() });
+        table.row([(*name).to_owned()].into_iter().chain(sizes).chain(times));
+    }
+    screen.table(&table);
+}
+
+fn waits_json(waits: &Waits) -> Value {
+    json!({
+        "wait_ns": waits.total().0,
+        "read_wait_ns": waits.read.0,
+        "write_wait_ns": waits.write.0,
+        "sync_wait_ns": waits.sync.0,
+        "fault_wait_ns": waits.faults.0,
+    })
+}
+
+fn json(selection: &Selection<'_>, _options: &Options) -> Result<Value, ViewError> {
+    let io = io::io(selection)?;
+    let totals = json!({
+        "limit": match io.limit {
+            Limit::Program => "program",
+            Limit::Latency => "serial-requests",
+            Limit::Syncs => "syncs",
+            Limit::Disk => "disk",
+        },
+        "path_wait_ns": io.on_path.0,
+        "read_bytes": io.read,
+        "written_bytes": io.written,
+        "disk_read_bytes": io.disk_read,
+        "disk_written_bytes": io.disk_written,
+        "least_used_bytes": used(&io).map(|[least, _]| least),
+        "most_used_bytes": used(&io).map(|[_, most]| most),
+    });
+    let lists = json!({
+        "rows": json::list(&io.files, |(name, row)| {
+            let sizes = json!({
+                "file": name,
+                "read_bytes": row.read,
+                "written_bytes": row.written,
+                "faulted_bytes": row.mapped.map(|[least, _]| least),
+                "mapped_bytes": row.mapped.map(|[_, most]| most),
+                "disk_read_bytes": row.from_disk,
+            });
+            json::merge([sizes, waits_json(&row.waits)])
+        }),
+        "steps": json::list(&io.steps, |step| {
+            json!({ "time_ns": step.time.0, "cpus_used": step.cpus, "disk_read_rate": step.disk_read, "disk_write_rate": step.disk_written })
+        }),
+    });
+    Ok(json::merge([totals, waits_json(&io.waits), lists]))
+}
