@@ -31,6 +31,12 @@ pub(crate) fn run() -> anyhow::Result<()> {
     };
     dwell(&["import", "stacks.folded"])?;
     ensure!(dwell(&["report", "cpu"])?.contains("work"), "the installed dwell does not work");
+    if dwell(&["doctor", "--json"])?.contains("\"access\": null") {
+        println!("SKIPPED the installed heap agent: the kernel refuses perf events");
+    } else {
+        dwell(&["record", "--heap", "--", "ls"])?;
+        ensure!(dwell(&["report", "heap"])?.contains("malloc"), "the installed heap agent does not work");
+    }
     println!("The workspace packages, and dwell installs from git.");
     Ok(())
 }
