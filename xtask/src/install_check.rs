@@ -35,7 +35,10 @@ pub(crate) fn run() -> anyhow::Result<()> {
         println!("SKIPPED the installed heap agent: the kernel refuses perf events");
     } else {
         dwell(&["record", "--heap", "--", "ls"])?;
-        ensure!(dwell(&["report", "heap"])?.contains("malloc"), "the installed heap agent does not work");
+        ensure!(
+            dwell(&["report", "heap"])?.contains("malloc"),
+            "the installed heap agent does not work"
+        );
     }
     println!("The workspace packages, and dwell installs from git.");
     Ok(())

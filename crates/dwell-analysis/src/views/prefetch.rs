@@ -14,7 +14,7 @@ use crate::selection::Selection;
 
 /// With a fault, the kernel maps the cached pages of this much around it, whose use then shows no fault.
 pub(super) const FAULT_AROUND_BYTES: u64 = 64 << 10;
-/// Longer ranges are split, so that each part loads when it is needed.
+/// Ranges are split at multiples of this, so that each part loads when it is needed.
 const LONGEST_RANGE: u64 = 1 << 20;
 /// No run uses more of a file. It bounds the work that a false row can cause.
 const MAX_FILE_BYTES: u64 = 1 << 38;
@@ -124,7 +124,7 @@ pub fn plan<'a>(selection: &Selection<'a>) -> Result<Plan<'a>, NoSuchData> {
             Some((last_file, last, first))
                 if *last_file == file
                     && last.end == bytes.start
-                    && bytes.end - last.start <= LONGEST_RANGE =>
+                    && !bytes.start.is_multiple_of(LONGEST_RANGE) =>
             {
                 (last.end, *first) = (bytes.end, time.min(*first));
             }
