@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::Advice;
 use rustix::io::{Errno, ReadWriteFlags};
 
-use crate::{open_regular, residency};
+use crate::{mapping, open_regular};
 
 const TMPFS_MAGIC: u64 = 0x0102_1994;
 const PROBED_PAGES: u64 = 16;
@@ -62,7 +62,7 @@ impl Eviction {
     /// The ranges of the evicted files that are in the cache again.
     pub fn loaded_since(&self) -> impl Iterator<Item = (&Path, Vec<Range<u64>>)> {
         let ranges = |path: &Path| {
-            open_regular(path).and_then(|file| residency::cached_ranges(&file)).unwrap_or_default()
+            open_regular(path).and_then(|file| mapping::cached_ranges(&file)).unwrap_or_default()
         };
         self.watched
             .iter()
@@ -76,9 +76,9 @@ impl Eviction {
         if size > 0 && rustix::fs::fstatfs(&file)?.f_type as u64 == TMPFS_MAGIC {
             return Ok(Some(Stayed::InMemoryOnly));
         }
-        let is_visible = residency::is_visible(path, &file);
+        let is_visible = mapping::is_visible(path, &file);
         let check = || match is_visible {
-            true => residency::cached_ranges(&file).map(|ranges| {
+            true => mapping::cached_ranges(&file).map(|ranges| {
                 Some(ranges.iter().map(|range| range.end - range.start).sum())
                     .filter(|&bytes| bytes > 0)
                     .map(Stayed::Bytes)

@@ -3,9 +3,9 @@
 //! This crate is internal to dwell: its API may change in any release.
 
 pub mod cold;
-pub mod prefetch;
 #[allow(unsafe_code)]
-mod residency;
+mod mapping;
+pub mod prefetch;
 
 use std::fs::File;
 use std::io;

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use rustix::fs::Advice;
 
-use crate::{open_regular, residency};
+use crate::{mapping, open_regular};
 
 const WORKERS: usize = 12;
 /// The size of a huge page. Loading one costs the kernel, and then the program's faults, far less than its pages do.
@@ -91,7 +91,7 @@ impl Piece<'_> {
         let planned = self.ranges.iter().map(|range| range.end - range.start).sum();
         if !block.is_empty() && planned >= (block.end - block.start) / 8 * DENSE_EIGHTHS {
             // The requests below do the work where the kernel has no huge pages.
-            let _ = residency::load_block(&file, &block);
+            let _ = mapping::load_block(&file, &block);
         }
         // Otherwise the reads below could start read-ahead of their own.
         rustix::fs::fadvise(&file, 0, None, Advice::Random)?;

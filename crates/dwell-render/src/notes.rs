@@ -94,7 +94,7 @@ pub fn warnings(profile: &Profile, quality: &Quality) -> Vec<String> {
         warnings.push(match programs[0].0 {
             Unseen::NoAgent => format!(
                 "The heap of {names} can't be seen: the agent did not start there. That happens in a static or Go \
-                 program, a set-id one, under another user, and where LD_PRELOAD was cleared."
+                 program, a set-id one, under another user or `ulimit -v`, and where LD_PRELOAD was cleared."
             ),
             Unseen::Partly(BlindSpot::Go) => format!("The Go heap of {names} can't be seen, only what its C code allocates."),
             Unseen::Partly(BlindSpot::LinkedAllocator) => {

@@ -97,6 +97,51 @@ pub struct Io<'a> {
     pub steps: Vec<Step>,
 }
 
+/// Of the files that were evicted first: the bytes from the disk, and bounds on how many were used.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    pub from_disk: u64,
+    pub least: u64,
+    pub most: u64,
+}
+
+impl FileRow {
+    pub fn was_only_mapped(&self) -> bool {
+        self.read.or(self.written).or(self.from_disk).is_none() && self.waits.total() == Nanos::ZERO
+    }
+}
+
+impl Io<'_> {
+    fn sum(&self, bytes: impl Fn(&FileRow) -> Option<u64>) -> u64 {
+        self.files.iter().filter_map(|(_, row)| bytes(row)).fold(0, u64::saturating_add)
+    }
+
+    /// The bytes read and written that no file got.
+    pub fn without_file(&self) -> [u64; 2] {
+        [
+            self.read.saturating_sub(self.sum(|row| row.read)),
+            self.written.saturating_sub(self.sum(|row| row.written)),
+        ]
+    }
+
+    /// Reads without a file may have been of these.
+    pub fn usage(&self) -> Option<Usage> {
+        let from_disk = Some(self.sum(|row| row.from_disk)).filter(|&bytes| bytes > 0)?;
+        let [least, most] = [0, 1].map(|bound| {
+            self.sum(|row| {
+                Some(row.from_disk?.min(
+                    row.mapped.unwrap_or_default()[bound].saturating_add(row.read.unwrap_or(0)),
+                ))
+            })
+        });
+        Some(Usage {
+            from_disk,
+            least,
+            most: most.saturating_add(self.without_file()[0]).min(from_disk),
+        })
+    }
+}
+
 fn is_for_disk(cause: Cause) -> bool {
     matches!(cause, Cause::Disk | Cause::PageFault)
 }

@@ -34,9 +34,7 @@ pub(super) fn station(
         return Ok(None);
     }
     let trouble = |error| {
-        format!(
-            "dwell could not map memory to share with the program ({error}); see `ulimit -v` and `-f`"
-        )
+        format!("no memory could be shared with the program ({error}); see `ulimit -v` and `-f`")
     };
     match Station::new(
         purpose.heap_interval(),

@@ -1,6 +1,6 @@
 //! `report io`.
 
-use dwell_analysis::views::io::{self, FileRow, Io, Limit, Waits};
+use dwell_analysis::views::io::{self, FileRow, Io, Limit, Usage, Waits};
 use dwell_analysis::{Needs, Selection};
 use dwell_format::Nanos;
 use serde_json::{Value, json};
@@ -36,13 +36,12 @@ fn text(
         duration(io.waits.total())
     ));
     screen.paragraph(&verdict(&io));
-    if let (Some([least, most]), 1..) = (used(&io), io.disk_read) {
+    if let Some(Usage { from_disk, least, most }) = io.usage() {
         let used = if least == most {
             bytes(most)
         } else {
             format!("between {} and {}", bytes(least), bytes(most))
         };
-        let from_disk = io.files.iter().filter_map(|(_, row)| row.from_disk).sum();
         screen.paragraph(&format!(
             "Of the evicted files, {} came from the disk, and the program used {used}.",
             bytes(from_disk)
@@ -69,26 +68,30 @@ fn text(
     }
     axis.draw(None, screen);
 
-    if !io.files.is_empty() {
+    let files: Vec<_> = io
+        .files
+        .iter()
+        .filter(|(_, row)| options.limit.is_some() || !row.was_only_mapped())
+        .take(limit)
+        .collect();
+    if !files.is_empty() {
         screen.heading("By file");
-        files_text(&io.files[..limit.min(io.files.len())], screen);
-        say_what_is_left_out(screen, limit, io.files.len());
+        files_text(&files, screen);
+        say_what_is_left_out(screen, files.len(), io.files.len());
     }
-    let placed = |side: fn(&FileRow) -> Option<u64>| {
-        io.files.iter().filter_map(|(_, row)| side(row)).fold(0, u64::saturating_add)
-    };
+    let [read_elsewhere, written_elsewhere] = io.without_file();
     screen.gap();
     screen.aside(&format!(
-        "System calls read {} and wrote {}. The bytes by file are inferred from file positions; {} and {} of them went \
+        "System calls read {} and wrote {}. The bytes by file are inferred, and may be too low: {} and {} of them went \
          through pipes and sockets, or through files that were not seen.",
         bytes(io.read),
         bytes(io.written),
-        bytes(io.read.saturating_sub(placed(|row| row.read))),
-        bytes(io.written.saturating_sub(placed(|row| row.written))),
+        bytes(read_elsewhere),
+        bytes(written_elsewhere),
     ));
-    if used(&io).is_none() && io.disk_read > 0 {
+    if io.usage().is_none() && io.disk_read > 0 {
         screen.aside(
-            "`dwell record --cold PATH` shows each file's bytes from the disk, against those used.",
+            "For files of your own, `dwell record --cold PATH` shows the bytes from the disk, against those used.",
         );
     }
     Ok(())
@@ -111,18 +114,7 @@ fn verdict(io: &Io<'_>) -> String {
     }
 }
 
-/// The least and the most that was used of the files whose bytes from the disk are known.
-fn used(io: &Io<'_>) -> Option<[u64; 2]> {
-    let bounds = io.files.iter().filter_map(|(_, row)| {
-        let (from_disk, read) = (row.from_disk?, row.read.unwrap_or(0));
-        let [least, most] =
-            row.mapped.unwrap_or([0, if row.read.is_some() { 0 } else { from_disk }]);
-        Some([least, most].map(|mapped| mapped.saturating_add(read).min(from_disk)))
-    });
-    bounds.reduce(|a, b| [a[0].saturating_add(b[0]), a[1].saturating_add(b[1])])
-}
-
-fn files_text(files: &[(&str, FileRow)], screen: &mut Screen) {
+fn files_text(files: &[&(&str, FileRow)], screen: &mut Screen) {
     let figures = [
         "Read",
         "Written",
@@ -170,8 +162,8 @@ fn json(selection: &Selection<'_>, _options: &Options) -> Result<Value, ViewErro
         "written_bytes": io.written,
         "disk_read_bytes": io.disk_read,
         "disk_written_bytes": io.disk_written,
-        "least_used_bytes": used(&io).map(|[least, _]| least),
-        "most_used_bytes": used(&io).map(|[_, most]| most),
+        "least_used_bytes": io.usage().map(|usage| usage.least),
+        "most_used_bytes": io.usage().map(|usage| usage.most),
     });
     let lists = json!({
         "rows": json::list(&io.files, |(name, row)| {

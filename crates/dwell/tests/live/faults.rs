@@ -44,6 +44,11 @@ fn major_faults_are_charged_to_their_file_function_and_phase() {
         assert_within(2.0, number(&faults["phases"][0]["major"]), cold["major"], user);
         assert_within(2.0, lab.folded("faults").through(&["scatters"]), 256.0, user);
         assert_eq!(faults["places"][0]["function"], "scatters");
+        if user == User::Root {
+            let io = lab.report(&["io"]);
+            assert_eq!(number(&io["least_used_bytes"]), 256.0 * 4096.0);
+            assert_within(1.0, number(&io["most_used_bytes"]), 256.0 * 65_536.0, "bytes used");
+        }
         // What the specimen took is the faults' time, its own code's, and any wait for a CPU.
         let ledger = lab.report(&["summary", "--phase=work"])["ledger"]["parts"].clone();
         let own = ["user_ns", "preempted_ns", "stolen_ns"]
