@@ -11,13 +11,24 @@ pub(crate) fn run() -> anyhow::Result<()> {
     // A fresh directory: cargo would reuse the packages of an earlier run, since their versions are the same.
     crate::run(
         cargo()
+            .env("CARGO_PROFILE_DEV_DEBUG", "false")
             .args(["package", "--workspace", "--locked", "--quiet", "--target-dir"])
             .arg(scratch.path().join("target")),
     )?;
     let url = format!("file://{}", root().display());
+    // In the tests' profile and directory, so that the dependencies need not be built a third time.
     crate::run(
         cargo()
-            .args(["install", "--locked", "--quiet", "--git", &url, "--root"])
+            .args([
+                "install",
+                "--locked",
+                "--quiet",
+                "--debug",
+                "--target-dir=target",
+                "--git",
+                &url,
+                "--root",
+            ])
             .arg(scratch.path()),
     )?;
 

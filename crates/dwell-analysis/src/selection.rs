@@ -221,7 +221,13 @@ impl<'a> Selection<'a> {
     pub(crate) fn whole_processes(&self) -> impl Iterator<Item = (ProcessId, &Window)> {
         self.windows.chunk_by(|a, b| a.thread == b.thread).filter_map(|windows| {
             let thread = self.profile.thread(windows[0].thread);
-            let life = thread.life.within(Span::new(Nanos::ZERO, self.profile.end));
+            // Not the timeline's, which is only what was loaded.
+            let end = self
+                .profile
+                .process_end(thread.process)
+                .map_or(self.profile.end, |_| thread.life.end);
+            let life =
+                Span::new(self.profile.definitions[thread.id].start, end.min(self.profile.end));
             let is_whole =
                 windows.iter().map(|window| window.span.length()).sum::<Nanos>() == life.length();
             let is_main = self.profile.family.of(thread.process).main == Some(thread.id);

@@ -84,7 +84,8 @@ impl Shape {
         self.lane_offset(lane)..self.lane_offset(lane + 1)
     }
 
-    pub(crate) fn size(&self) -> usize {
+    /// The bytes of the hub's file, which `RLIMIT_FSIZE` must allow.
+    pub fn size(&self) -> usize {
         self.lane_offset(self.lanes)
     }
 }

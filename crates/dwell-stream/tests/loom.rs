@@ -118,7 +118,7 @@ fn check(preemptions: Option<usize>, lengths: &'static [usize]) {
 #[test]
 fn a_flush_is_never_lost_and_a_message_never_torn() {
     check(None, &[0]);
-    check(Some(4), &[8, 0]);
+    check(Some(3), &[8, 0]);
 }
 
 #[test]

@@ -19,7 +19,9 @@ pub(crate) struct Inbox<'a> {
     deliveries: Receiver<Delivery>,
     items: std::vec::IntoIter<Item>,
     rows: Option<Rows>,
+    /// The time up to which there are deliveries, and that up to which there will be.
     until: Nanos,
+    expected: Nanos,
 }
 
 impl<'a> Inbox<'a> {
@@ -35,11 +37,13 @@ impl<'a> Inbox<'a> {
             items: Default::default(),
             rows: None,
             until: Nanos::ZERO,
+            expected: Nanos::ZERO,
         }
     }
 
     /// Makes sure that the lanes will be read up to `time`, which has passed. Most programs never take one.
     pub(crate) fn expect(&mut self, time: Nanos) {
+        self.expected = time;
         if self.hub.claims() == 0 {
             self.until = self.until.max(time);
         } else {
@@ -48,11 +52,12 @@ impl<'a> Inbox<'a> {
     }
 
     /// After this, `next_before(Nanos::MAX)` gives all that is left.
-    pub(crate) fn finish(&self) {
+    pub(crate) fn finish(&mut self) {
+        self.expected = Nanos::MAX;
         self.ask(Request::Finish);
     }
 
-    /// `time` must have been expected.
+    /// It waits only for what is expected.
     #[inline]
     pub(crate) fn next_before(&mut self, time: Nanos) -> Option<Next> {
         loop {
@@ -60,7 +65,7 @@ impl<'a> Inbox<'a> {
                 return if item.time < time { self.items.next().map(Next::Item) } else { None };
             } else if let Some(rows) = self.rows.take() {
                 return Some(Next::Rows(rows));
-            } else if self.until >= time {
+            } else if self.until >= time.min(self.expected) {
                 return None;
             }
             let Delivery { until, items, rows, .. } = self.deliveries.recv().ok()?;

@@ -64,6 +64,13 @@ impl Station {
             scratch: heap_interval.map_or(0, |_| dwell_wire::heap::SCRATCH_BYTES),
             settings: settings.to_words(),
         };
+        // Going past the limit raises a signal.
+        if rustix::process::getrlimit(rustix::process::Resource::Fsize)
+            .current
+            .is_some_and(|limit| limit < shape.size() as u64)
+        {
+            return Err(rustix::io::Errno::FBIG.into());
+        }
         let hub = Hub::create(shape).map_err(|error| match error {
             dwell_stream::Error::Os(errno) => std::io::Error::from_raw_os_error(errno),
             error => std::io::Error::other(error),

@@ -123,10 +123,11 @@ pub fn record<W: Write + Send>(
     out: W,
     listener: &impl Listener,
 ) -> Result<Finished<W>, RecordError> {
-    let signals = Signals::take_over()?;
     let mut notices = options.notices.clone();
     let station = prepare::station(options.purpose, &mut notices)?;
-    let variables = prepare::variables(options.purpose, station.as_ref())?;
+    let signals = Signals::take_over()?;
+    let address = station.as_ref().map(|station| signals.path_to(station.hub.descriptor()));
+    let variables = prepare::variables(options.purpose, address)?;
     let mut child = Child::fork(&options.command, &variables, &signals)?;
     let pid = Pid(child.pid().as_raw_pid() as u32);
     // The child has its own copy of the limits by now.

@@ -52,10 +52,9 @@ pub(super) fn station(
 /// What the program gets in its environment.
 pub(super) fn variables(
     purpose: Purpose,
-    station: Option<&Station>,
+    hub_address: Option<String>,
 ) -> std::io::Result<Vec<(&'static str, OsString)>> {
-    let stream = station
-        .map(|station| (dwell_wire::STREAM_VARIABLE, station.hub.address().to_string().into()));
+    let stream = hub_address.map(|address| (dwell_wire::STREAM_VARIABLE, address.into()));
     let preload = purpose.heap_interval().map(|_| agent::preload_list()).transpose()?;
     Ok(stream.into_iter().chain(preload.map(|list| ("LD_PRELOAD", list))).collect())
 }

@@ -52,6 +52,11 @@ impl Signals {
         Ok(Self { queue, witness: Witness::start()?, mask_before, sigchld_was_ignored })
     }
 
+    /// Where an unprivileged program can open a descriptor that dwell had before `take_over`.
+    pub(crate) fn path_to(&self, descriptor: i32) -> String {
+        format!("/proc/{}/fd/{descriptor}", rustix::process::Pid::as_raw(self.witness.pid))
+    }
+
     /// The next waiting signal that is meant for the program.
     pub(crate) fn next(&self) -> Option<i32> {
         loop {

@@ -2,12 +2,16 @@
 //!
 //! The kernel does not say which it was. So an idle child stays in the group with the signals blocked:
 //! if one is pending there too, it went to the group.
+//!
+//! The program also opens dwell's hub through this child's descriptors. dwell's own are closed to it when
+//! dwell has capabilities that it lacks.
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
-use rustix::process::{Pid, WaitOptions};
+use rustix::process::{DumpableBehavior, Pid, WaitOptions};
+use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::check;
 use super::signals::set_of;
@@ -17,7 +21,7 @@ const PATIENCE: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 20_000_000
 
 pub(super) struct Witness {
     socket: UnixStream,
-    pid: Option<Pid>,
+    pub(super) pid: Option<Pid>,
 }
 
 impl Witness {
@@ -30,6 +34,16 @@ impl Witness {
             drop(socket);
             // Under dwell's name, `pkill dwell` would look like a signal to the group.
             let _ = rustix::thread::set_name(c"signal-witness");
+            let none = CapabilitySet::empty();
+            if rustix::thread::set_capabilities(
+                None,
+                CapabilitySets { effective: none, permitted: none, inheritable: none },
+            )
+            .is_ok()
+            {
+                let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable);
+            }
+            let _ = (&child_socket).write_all(&[0]);
             let mut signal = [0];
             while (&child_socket).read_exact(&mut signal).is_ok() {
                 // SAFETY: The set and the time-out are initialised, and no details are asked for.
@@ -45,6 +59,8 @@ impl Witness {
             // SAFETY: Ends the child without running the parent's exit handlers.
             unsafe { libc::_exit(0) }
         }
+        drop(child_socket);
+        (&socket).read_exact(&mut [0])?;
         Ok(Self { socket, pid: Pid::from_raw(pid) })
     }
 

@@ -91,6 +91,14 @@ fn minor_faults_are_exact_by_process_and_placed_by_kind() {
             lab.folded("faults").total(),
             number(&faults["minor"]) + number(&faults["major"])
         );
+        let half = format!("{}ns", number(&lab.report(&["summary"])["wall_ns"]) as u64 / 2);
+        for side in ["--to", "--from"] {
+            assert!(
+                lab.folded_with(&["--metric=faults", side, &half])
+                    .through(&["faults;faults;[unsampled]"])
+                    == 0.0
+            );
+        }
         let tolerance = if flag == "-q" { 3.0 * 251.0 } else { 100.0 };
         for (kind, pages) in [("[anonymous]", 20_000.0), ("[heap]", 3200.0), ("[stack]", 1024.0)] {
             assert!(

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::lab::{Lab, assert_within, library, number, rows, text};
+use crate::lab::{Lab, User, assert_within, library, number, rows, skip, text};
 
 const METRICS: [&str; 4] = ["allocs", "alloc-bytes", "peak-bytes", "leaked-bytes"];
 const ALLOCATORS: [&str; 3] = ["libjemalloc.so.2", "libmimalloc.so.2", "libtcmalloc_minimal.so.4"];
@@ -215,6 +215,25 @@ fn a_heap_that_cannot_be_seen_is_not_zero() {
 
     lab.record(user, &["./program"]);
     assert!(text(&lab.run(&["report", "heap"]).stderr).contains("record --heap"));
+}
+
+#[test]
+fn the_agent_reaches_a_dwell_that_has_capabilities() {
+    let lab = Lab::new();
+    if !lab.can_record_as(User::Root) || !lab.can_record_as(User::Ordinary) {
+        return;
+    }
+    if !lab
+        .command(User::Root, "/sbin/setcap")
+        .args(["cap_perfmon+ep", "dwell"])
+        .status()
+        .is_ok_and(|status| status.success())
+    {
+        return skip("a dwell with CAP_PERFMON", "setcap is missing or fails here");
+    }
+    lab.compile("heap.c", "heap", &["-fno-builtin"]);
+    lab.record(User::Ordinary, &["--heap", "./heap", "exact"]);
+    assert_eq!(figures(&lab, "churns")[0], 1000.0);
 }
 
 #[test]
