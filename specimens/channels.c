@@ -61,9 +61,10 @@ int main(void) {
     connect_on_loopback();
     if (fork() == 0) {
         prctl(PR_SET_NAME, "sender");
-        send_pipe(), send_unix(), send_eventfd(), send_tcp(), send_poll(), send_epoll();
+        /* TCP comes last: its wake-ups in quick succession make the kernel skip the next stack sample. */
+        send_pipe(), send_unix(), send_eventfd(), send_poll(), send_epoll(), send_tcp();
         SPIN(150 * MS);
         _exit(0);
     }
-    on_pipe(), on_unix(), on_eventfd(), on_tcp(), on_poll(), on_epoll(), on_timeout(), on_child();
+    on_pipe(), on_unix(), on_eventfd(), on_poll(), on_epoll(), on_tcp(), on_timeout(), on_child();
 }

@@ -73,24 +73,29 @@ impl Callee<'_> {
         let shape = self.table.frame_shape_at(self.address);
         let first = self.registers.get(STACK_POINTER)?.checked_add(shape.size)?;
         let reach = if shape.is_dynamic { MAX_DYNAMIC_FRAME_SIZE } else { WORD };
-        let (mut reaching, mut others) = (Vec::new(), Vec::new());
+        let mut guesses = Vec::new();
+        let mut is_cut = false;
         for record in (first..first.saturating_add(reach)).step_by(WORD as usize) {
             let Some(return_address) = memory.word_at(record.saturating_add(WORD)) else {
-                others.append(&mut reaching);
-                return Some(others).filter(|found| !found.is_empty());
+                is_cut = true;
+                break;
             };
             match call_before(code, return_address) {
-                Some((call, table)) if self.may_be_reached_by(call, table) => reaching.push(record),
                 // Just where the prologue puts the record, a call to another function is a tail call.
-                Some(_) if record == first => others.push(record),
+                Some(_) if record == first => guesses.push((false, record)),
+                // Any stale indirect call would pass, so a direct one that leads here comes before it.
+                Some((call, table)) if self.may_be_reached_by(call, table) => {
+                    guesses.push((call == Call::Indirect, record))
+                }
                 _ => {}
             }
-            if reaching.len() == MAX_GUESSES {
+            if guesses.len() == MAX_GUESSES {
                 break;
             }
         }
-        others.append(&mut reaching);
-        Some(others)
+        guesses.sort_unstable();
+        (!is_cut || !guesses.is_empty())
+            .then(|| guesses.into_iter().map(|(_, record)| record).collect())
     }
 
     /// Possible callers of code that has no unwind rules, likeliest first.
