@@ -61,7 +61,6 @@ int main(void) {
     connect_on_loopback();
     if (fork() == 0) {
         prctl(PR_SET_NAME, "sender");
-        /* TCP comes last: its wake-ups in quick succession make the kernel skip the next stack sample. */
         send_pipe(), send_unix(), send_eventfd(), send_poll(), send_epoll(), send_tcp();
         SPIN(150 * MS);
         _exit(0);

@@ -45,6 +45,7 @@ fn each_wait_has_its_cause_and_its_waker() {
     for user in lab.users() {
         lab.record(user, &["./channels"]);
         let (waits, wakeups) = (lab.report(&["waits"]), lab.report(&["wakeups"]));
+        let mut waker_stacks = 0;
         for (function, cause, resource, sender) in [
             ("on_pipe", "pipe", "pipe:[", Some("send_pipe")),
             ("on_unix", "socket", "socket:[", Some("send_unix")),
@@ -76,10 +77,14 @@ fn each_wait_has_its_cause_and_its_waker() {
             }
             assert_eq!(wakeup["waker"]["thread"], "sender", "{user:?} {wakeup}");
             match (user, sender) {
-                (User::Root, Some(sender)) => assert!(
-                    wakeup["inferred"] == 0 && wakeup["waker_at"]["function"] == sender,
-                    "{wakeup}"
-                ),
+                (User::Root, Some(sender)) => {
+                    assert_eq!(wakeup["inferred"], 0, "{wakeup}");
+                    // The waker is exact, but its stack is a sample: one wake-up may have none.
+                    if !wakeup["waker_at"].is_null() {
+                        assert_eq!(wakeup["waker_at"]["function"], sender, "{wakeup}");
+                        waker_stacks += 1;
+                    }
+                }
                 (User::Root, None) => {}
                 (User::Ordinary, _) => assert!(
                     wakeup["inferred"] == wakeup["count"] && wakeup["waker_at"].is_null(),
@@ -87,6 +92,7 @@ fn each_wait_has_its_cause_and_its_waker() {
                 ),
             }
         }
+        assert_eq!(waker_stacks > 0, user == User::Root, "{wakeups}");
     }
 }
 
