@@ -9,8 +9,9 @@ use anyhow::{Context, ensure};
 use crate::{cargo, packages};
 
 /// The modules of the live suite that record programs.
-const TIMED_MODULES: [&str; 12] = [
+const TIMED_MODULES: [&str; 13] = [
     "accuracy::",
+    "annotate::",
     "behaviour::",
     "faults::",
     "heap::",

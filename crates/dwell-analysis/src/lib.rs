@@ -5,6 +5,7 @@
 //!
 //! This crate is internal to dwell: its API may change in any release.
 
+mod blame;
 mod fault_costs;
 mod graph;
 mod heap;
@@ -24,7 +25,7 @@ pub mod views;
 
 pub use graph::path::PathCause;
 pub use heap::HeapLoader;
-pub use load::Loader;
+pub use load::{Loader, Reading};
 pub use metric::{Metric, Needs, NoSuchData};
 pub use profile::{Profile, ThreadLabel};
 pub use selection::{Filter, FilterError, Selection};

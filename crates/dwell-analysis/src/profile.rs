@@ -3,12 +3,14 @@
 use std::sync::OnceLock;
 
 use dwell_format::{
-    Definitions, HeapLevel, IoCount, MemoryLevel, Nanos, Outcome, Pid, ProcessId, ResourceId,
-    Setup, StackId, StringId, ThreadId, Tid, Transfer,
+    DataAccess, Definitions, ExactSample, HeapLevel, IoCount, MemoryLevel, Nanos, Outcome, Pid,
+    ProcessId, ResourceId, Setup, StackId, StringId, ThreadId, Tid, Transfer,
 };
 
+use crate::blame::Bodies;
 use crate::graph::family::Family;
 use crate::graph::objects::{Objects, SeenWait};
+use crate::load::Reading;
 use crate::phases::Phases;
 use crate::symbols::Symbols;
 use crate::timeline::{Charge, Pause, Placeholder, Slice, Timeline};
@@ -17,6 +19,8 @@ pub struct Profile {
     pub(crate) definitions: Definitions,
     pub(crate) setup: Setup,
     pub(crate) symbols: Symbols,
+    pub(crate) bodies: Bodies,
+    pub(crate) reading: Reading,
     pub(crate) end: Nanos,
     pub(crate) is_cut: bool,
     /// By `ThreadId`.
@@ -32,6 +36,8 @@ pub struct Profile {
     pub(crate) heap_levels: Vec<HeapLevel>,
     pub(crate) io_counts: Vec<IoCount>,
     pub(crate) transfers: Vec<Transfer>,
+    pub(crate) data_accesses: Vec<DataAccess>,
+    pub(crate) exact_samples: Vec<ExactSample>,
     pub(crate) phases: OnceLock<Phases>,
 }
 
@@ -64,6 +70,10 @@ impl Profile {
 
     pub fn text(&self, id: StringId) -> &str {
         self.definitions.text(id)
+    }
+
+    pub fn corrects_skid(&self) -> bool {
+        self.reading.corrects_skid && !self.definitions.bodies.is_empty()
     }
 
     /// Whether it knows when threads ran and slept. An import may not.

@@ -244,6 +244,10 @@ impl<'a> Selection<'a> {
             .collect()
     }
 
+    pub(crate) fn has_focus(&self) -> bool {
+        self.focus.is_some()
+    }
+
     pub(crate) fn is_in_focus(&self, charge: Charge) -> bool {
         self.focus.as_ref().is_none_or(|(functions, stacks)| match charge {
             Charge::Stack(stack) => stacks[stack.index()],

@@ -29,7 +29,7 @@ pub struct Location {
     pub file: Option<StringId>,
     pub line: Option<u32>,
     /// Whether the function is not a system one, and neither is the line.
-    pub(crate) is_own: bool,
+    pub is_own: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -203,7 +203,18 @@ impl Symbols {
     }
 
     fn of_top_frame(&self, stack: StackId) -> &[Location] {
-        &self.locations[self.frames[self.stacks[stack.index()].frame.index()].clone()]
+        self.of_frame(self.stacks[stack.index()].frame)
+    }
+
+    /// From the innermost inlined call out.
+    pub(crate) fn of_frame(&self, frame: FrameId) -> &[Location] {
+        &self.locations[self.frames[frame.index()].clone()]
+    }
+
+    /// The innermost place in the program's own code at a frame; failing that, the function that holds it.
+    pub(crate) fn own_in_frame(&self, frame: FrameId) -> Option<&Location> {
+        let locations = self.of_frame(frame);
+        locations.iter().find(|location| location.is_own).or(locations.last())
     }
 }
 

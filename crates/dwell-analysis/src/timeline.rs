@@ -4,7 +4,7 @@
 //! the running time among stacks, from samples.
 
 use dwell_format::{
-    Fault, Mark, Nanos, ProcessId, ResourceId, Span, StackId, StringId, Syscall, ThreadId,
+    Fault, FrameId, Mark, Nanos, ProcessId, ResourceId, Span, StackId, StringId, Syscall, ThreadId,
 };
 
 /// Stands in a stack's place for time that has none.
@@ -180,7 +180,9 @@ pub(crate) struct Claim {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CpuSample {
     pub(crate) time: Nanos,
+    /// Its top frame is that of the blamed instruction, which may not be `landed`.
     pub(crate) stack: StackId,
+    pub(crate) landed: FrameId,
     pub(crate) resource: Option<ResourceId>,
 }
 

@@ -8,8 +8,9 @@ use std::path::Path;
 use dwell_format::FileAddress;
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
+use crate::code::InstructionSet;
 use crate::mapped::MappedFile;
-use crate::unwind::cfi::CfiSections;
+use crate::unwind::cfi::{self, CfiSections};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ImageError {
@@ -43,6 +44,7 @@ pub struct Image {
     bytes: Bytes,
     build_id: Vec<u8>,
     entry: FileAddress,
+    instruction_set: Option<InstructionSet>,
     segments: Vec<Segment>,
     linkage_tables: Vec<Range<u64>>,
     pub(crate) cfi: CfiSections,
@@ -74,6 +76,11 @@ impl Image {
         Ok(Self {
             build_id: elf.build_id().ok().flatten().unwrap_or_default().to_vec(),
             entry: FileAddress(elf.entry()),
+            instruction_set: match elf.architecture() {
+                object::Architecture::X86_64 => Some(InstructionSet::X86_64),
+                object::Architecture::Aarch64 => Some(InstructionSet::Aarch64),
+                _ => None,
+            },
             segments: segments.collect(),
             linkage_tables: linkage_tables.collect(),
             cfi: CfiSections::find(&elf),
@@ -84,6 +91,10 @@ impl Image {
     /// Empty if the file has none.
     pub fn build_id(&self) -> &[u8] {
         &self.build_id
+    }
+
+    pub fn instruction_set(&self) -> Option<InstructionSet> {
+        self.instruction_set
     }
 
     /// The file as it was when opened.
@@ -156,6 +167,17 @@ impl Image {
             .find(|segment| segment.executable && segment.addresses.contains(&address.0))?;
         let start = segment.offsets.start.checked_add(address.0 - segment.addresses.start)?;
         self.bytes().get(usize::try_from(start).ok()?..usize::try_from(segment.offsets.end).ok()?)
+    }
+
+    /// The machine code at these addresses.
+    pub fn code(&self, addresses: &Range<u64>) -> Option<&[u8]> {
+        let size = usize::try_from(addresses.end.checked_sub(addresses.start)?).ok()?;
+        self.code_from(FileAddress(addresses.start))?.get(..size)
+    }
+
+    /// The function around an address, by the unwind tables.
+    pub fn function_at(&self, address: FileAddress) -> Option<Range<u64>> {
+        cfi::function_at(self, address)
     }
 
     /// The section of PLT stubs that holds this address.

@@ -1,8 +1,9 @@
-//! What dwell needs from ELF files: unwinding stacks and naming addresses.
+//! What dwell needs from ELF files: unwinding stacks, naming addresses and reading machine code.
 //!
 //! This crate is internal to dwell: its API may change in any release.
 
 pub mod arch;
+pub mod code;
 mod image;
 #[allow(unsafe_code)]
 mod mapped;
@@ -13,7 +14,7 @@ mod unwind;
 pub use image::{Image, ImageError};
 pub use parts::parts_of;
 pub use symbols::kernel::KernelSymbols;
-pub use symbols::{Function, ModuleSymbols, SymbolStore};
+pub use symbols::{Function, ModuleSymbols, Named, SymbolStore};
 pub use unwind::memory::{Memory, StackCopy};
 pub use unwind::registers::Registers;
 pub use unwind::table::UnwindTable;

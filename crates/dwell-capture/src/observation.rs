@@ -57,6 +57,8 @@ pub(crate) enum Fact {
     MappedData(Box<Mapping>),
     Faulted(Box<PageFault>),
     Sampled(Box<StackSample>),
+    /// The hardware named the very instruction that it sampled.
+    Pinpointed(RuntimeAddress),
     Ticked,
     Waking {
         woken: Tid,

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to dwell: its API may change in any release. The JSON keys are stable.
 
+pub mod annotate;
 pub mod export;
 mod json;
 mod notes;

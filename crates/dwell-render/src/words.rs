@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use dwell_analysis::views::annotate::Kind;
 use dwell_analysis::views::place::Place;
 use dwell_analysis::{Activity, Function, PathCause, ThreadLabel};
 use dwell_format::{Cause, Ending, HeapFunction};
@@ -105,6 +106,18 @@ pub(crate) fn ending(ending: Ending) -> Term {
         Ending::UnknownCode => ("unknown-code", "their code is generated or its file unreadable"),
         Ending::BadFrame => ("bad-frame", "a frame made no sense"),
         Ending::TooDeep => ("too-deep", "they have more than 4,000 frames"),
+    };
+    Term { key, words }
+}
+
+pub(crate) fn kind(kind: Kind) -> Term {
+    let (key, words) = match kind {
+        Kind::Load => ("load", "memory loads"),
+        Kind::Store => ("store", "stores"),
+        Kind::Atomic => ("atomic", "atomics"),
+        Kind::Division => ("division", "division"),
+        Kind::Branch => ("branch", "branches"),
+        Kind::Other => ("other", "other instructions"),
     };
     Term { key, words }
 }

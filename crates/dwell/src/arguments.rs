@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, ValueHint};
-use dwell_analysis::{Filter, Metric};
+use dwell_analysis::{Filter, Metric, Reading};
 use dwell_format::{Access, Nanos};
 use regex::Regex;
 
@@ -20,7 +20,10 @@ pub(crate) struct Input {
     pub(crate) input: PathBuf,
     /// Count inlined calls as the function that they were inlined into
     #[arg(long)]
-    pub(crate) no_inline: bool,
+    no_inline: bool,
+    /// Give a sample the line that it landed on, as perf does, and not the one that is blamed
+    #[arg(long)]
+    as_sampled: bool,
     /// Only this process, by name or id; may be repeated
     #[arg(long, value_name = "NAME|PID", help_heading = "Filters")]
     process: Vec<String>,
@@ -42,6 +45,10 @@ pub(crate) struct Input {
 }
 
 impl Input {
+    pub(crate) fn reading(&self) -> Reading {
+        Reading { inlined: !self.no_inline, corrects_skid: !self.as_sampled }
+    }
+
     pub(crate) fn filter(&self) -> Result<Filter, clap::Error> {
         if self.to.is_some_and(|to| to <= self.from.unwrap_or_default()) {
             return Err(wrong_usage("--to must be later than --from"));

@@ -36,6 +36,10 @@ pub(crate) fn print(styled: &str) -> io::Result<()> {
     to_stdout(|out| out.write_all(as_wanted_by(&io::stdout(), styled).as_bytes()))
 }
 
+pub(crate) fn print_json(document: &serde_json::Value) -> io::Result<()> {
+    to_stdout(|out| write_json(out, document))
+}
+
 pub(crate) fn write_json(out: &mut dyn Write, document: &serde_json::Value) -> io::Result<()> {
     serde_json::to_writer_pretty(&mut *out, document)?;
     writeln!(out)

@@ -5,7 +5,7 @@ use std::io::{Read, Seek};
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use dwell_analysis::{Filter, HeapLoader, Loader, Needs, Profile, Selection};
+use dwell_analysis::{Filter, HeapLoader, Loader, Needs, Profile, Reading, Selection};
 use dwell_format::{Nanos, ReadError, Reader, Span};
 
 use crate::arguments::Input;
@@ -33,7 +33,7 @@ pub(crate) fn with_selection(
         Needs::Rest if filter.phases.is_empty() => Span::new(filter.range().start, Nanos::MAX),
         _ => Span::ALL,
     };
-    let (mut reader, profile) = load_file(&input.input, range, !input.no_inline)?;
+    let (mut reader, profile) = load_file(&input.input, range, input.reading())?;
     let mut selection = Selection::new(&profile, &filter)?;
     if needs == Needs::HeapCalls {
         let (progress, mut loader) =
@@ -52,15 +52,19 @@ pub(crate) fn with_whole<T>(
     path: &Path,
     take: impl FnOnce(&Selection<'_>) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    take(&Selection::new(&load_file(path, Span::ALL, false)?.1, &Filter::default())?)
+    take(&Selection::new(&load_file(path, Span::ALL, Reading::COARSE)?.1, &Filter::default())?)
 }
 
 fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-fn load_file(path: &Path, range: Span, inlined: bool) -> anyhow::Result<(Reader<File>, Profile)> {
-    let loaded = open(path).and_then(|file| match load(file, range, inlined) {
+fn load_file(
+    path: &Path,
+    range: Span,
+    reading: Reading,
+) -> anyhow::Result<(Reader<File>, Profile)> {
+    let loaded = open(path).and_then(|file| match load(file, range, reading) {
         Err(error @ ReadError::Foreign) => {
             bail!("{error}; if it holds folded stacks, `dwell import` converts it")
         }
@@ -72,7 +76,7 @@ fn load_file(path: &Path, range: Span, inlined: bool) -> anyhow::Result<(Reader<
 pub(crate) fn load<R: Read + Seek + Send>(
     source: R,
     range: Span,
-    inlined: bool,
+    reading: Reading,
 ) -> Result<(Reader<R>, Profile), ReadError> {
     let progress = Progress::new("Reading");
     progress.advance(0.0);
@@ -82,5 +86,5 @@ pub(crate) fn load<R: Read + Seek + Send>(
         loader.add(events);
         progress.advance(share_done);
     })?;
-    Ok((reader, loader.finish(recording, range, inlined)))
+    Ok((reader, loader.finish(recording, range, reading)))
 }

@@ -6,12 +6,13 @@ mod commands;
 mod console;
 mod destination;
 mod loading;
+mod sources;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use commands::{doctor, export, import, mark, prefetch, record, report, stat};
+use commands::{annotate, doctor, export, import, mark, prefetch, record, report, stat};
 
 /// Shows where a program's wall time went, and why.
 #[derive(Parser)]
@@ -34,6 +35,8 @@ enum Command {
     Record(record::Arguments),
     /// Show a view of a recording
     Report(report::Arguments),
+    /// Show a function's source and instructions, with the blame on the slow ones
+    Annotate(annotate::Arguments),
     /// Run a command and count what each of its processes used
     Stat(stat::Arguments),
     /// Run a command as a named phase of the script that is being recorded
@@ -73,6 +76,7 @@ fn main() -> ExitCode {
         }
         Command::Prefetch(arguments) => commands::with_program_status(prefetch::run(&arguments)),
         Command::Report(arguments) => commands::with_own_status(report::run(arguments)),
+        Command::Annotate(arguments) => commands::with_own_status(annotate::run(arguments)),
         Command::Import(arguments) => commands::with_own_status(import::run(&arguments)),
         Command::Export(arguments) => commands::with_own_status(export::run(arguments)),
         Command::Doctor(arguments) => commands::with_own_status(doctor::run(&arguments)),

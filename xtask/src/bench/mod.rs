@@ -1,5 +1,6 @@
 //! Measures dwell beside its peers, and prints Markdown tables. `docs/performance.md` has the method.
 
+mod blame;
 mod cold;
 mod heap;
 mod programs;
@@ -17,7 +18,7 @@ const DEFAULT_RUNS: usize = 7;
 
 type Part = (&'static str, fn(&Stage) -> anyhow::Result<()>);
 
-const PARTS: [Part; 13] = [
+const PARTS: [Part; 15] = [
     ("programs", programs::five_programs),
     ("interruptions", programs::interruptions),
     ("start", programs::start_up),
@@ -31,6 +32,8 @@ const PARTS: [Part; 13] = [
     ("counts", heap::beside_valgrind),
     ("prefetch", cold::prefetch),
     ("faults", cold::million_faults),
+    ("kernels", blame::kernels),
+    ("annotate", blame::beside_objdump),
 ];
 
 pub(crate) fn run(arguments: &[String]) -> anyhow::Result<()> {

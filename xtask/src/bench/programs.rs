@@ -16,7 +16,7 @@ const PERF: [&str; 9] =
 const PERF_REPORT: [&str; 6] = ["perf", "report", "--no-inline", "--stdio", "-i", "out"];
 const XZ_INPUT_BYTES: usize = 4_000_000;
 
-const PROGRAMS: [(&str, &[&str]); 5] = [
+pub(super) const PROGRAMS: [(&str, &[&str]); 5] = [
     ("python3", &["python3", "records.py"]),
     ("sqlite3", &["sqlite3", ":memory:", ".read index.sql"]),
     ("xz", &["xz", "-T2", "--block-size=1MiB", "-c", "input.bin"]),
@@ -44,7 +44,10 @@ fn perf(level: Level) -> Vec<&'static str> {
 }
 
 /// Copies the inputs to where `nobody` can read them.
-fn set_up(stage: &Stage) -> anyhow::Result<()> {
+pub(super) fn set_up(stage: &Stage) -> anyhow::Result<()> {
+    if stage.path("toolchain").exists() {
+        return Ok(());
+    }
     let binary = std::fs::read("/usr/bin/perf")?;
     std::fs::write(stage.path("input.bin"), &binary[..binary.len().min(XZ_INPUT_BYTES)])?;
     let packages = stage.metadata["packages"].as_array().into_iter().flatten();

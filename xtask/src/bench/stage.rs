@@ -162,10 +162,13 @@ impl Stage {
     }
 
     pub(super) fn report(&self, view: &str) -> anyhow::Result<Value> {
+        self.json(&["report", view, "--json", "-i", "out"])
+    }
+
+    /// What dwell prints with these arguments.
+    pub(super) fn json(&self, arguments: &[&str]) -> anyhow::Result<Value> {
         let mut command = Command::new(self.path("dwell"));
-        Ok(serde_json::from_str(&output_of(
-            command.args(["report", view, "--json", "-i"]).arg(self.path("out")),
-        )?)?)
+        Ok(serde_json::from_str(&output_of(command.args(arguments).current_dir(self.path("")))?)?)
     }
 
     /// Removes the last run's files, which may be another user's, and lets their writeback finish.

@@ -6,15 +6,17 @@ mod epochs;
 mod latency;
 mod losses;
 mod major_faults;
+mod skid;
 mod stand_ins;
 mod switches;
 
 use dwell_format::{
-    Definitions, Events, HeapLevel, Holder, IoCount, LossKind, MemoryLevel, Nanos, Recording, Span,
-    StackId, Transfer, Wait,
+    DataAccess, Definitions, Events, ExactSample, FrameId, HeapLevel, Holder, IoCount, LossKind,
+    MemoryLevel, Nanos, Recording, Span, StackId, Transfer, Wait,
 };
 use rustc_hash::FxHashMap;
 
+use crate::blame::Bodies;
 use crate::graph::family::Family;
 use crate::graph::objects::Objects;
 use crate::graph::wakers;
@@ -25,6 +27,20 @@ use crate::timeline::{CpuSample, Timeline};
 use calibration::Calibration;
 use switches::RawThread;
 
+/// How samples are turned into functions and lines.
+#[derive(Clone, Copy, Debug)]
+pub struct Reading {
+    /// Without it, inlined calls count as their callers.
+    pub inlined: bool,
+    /// Without it, a sample has the line of the instruction that it landed on.
+    pub corrects_skid: bool,
+}
+
+impl Reading {
+    pub const FINE: Self = Self { inlined: true, corrects_skid: true };
+    pub const COARSE: Self = Self { inlined: false, corrects_skid: false };
+}
+
 pub struct Loader {
     threads: Vec<RawThread>,
     waits: Vec<Wait>,
@@ -33,6 +49,8 @@ pub struct Loader {
     heap_levels: Vec<HeapLevel>,
     io_counts: Vec<IoCount>,
     transfers: Vec<Transfer>,
+    data_accesses: Vec<DataAccess>,
+    exact_samples: Vec<ExactSample>,
     weighted_samples: FxHashMap<StackId, (u64, u64)>,
     latest: Nanos,
 }
@@ -47,6 +65,8 @@ impl Loader {
             heap_levels: Vec::new(),
             io_counts: Vec::new(),
             transfers: Vec::new(),
+            data_accesses: Vec::new(),
+            exact_samples: Vec::new(),
             weighted_samples: FxHashMap::default(),
             latest: Nanos::ZERO,
         }
@@ -70,6 +90,7 @@ impl Loader {
                 self.threads[thread.index()].timeline.samples.push(CpuSample {
                     time,
                     stack: sample.stack,
+                    landed: FrameId::default(),
                     resource: sample.resource,
                 });
                 self.latest = self.latest.max(time);
@@ -103,22 +124,31 @@ impl Loader {
             .for_each(|fault| self.threads[fault.thread.index()].timeline.faults.push(fault));
         self.io_counts.extend(events.io_counts);
         self.transfers.extend(events.transfers);
+        self.data_accesses.extend(events.data_accesses);
+        self.exact_samples.extend(events.exact_samples);
         self.holders.extend(events.holders);
         self.memory_levels.extend(events.memory_levels);
         self.heap_levels.extend(events.heap_levels);
     }
 
-    /// `range` is what the chunks were read for. Without `inlined`, inlined calls count as their callers.
+    /// `range` is what the chunks were read for.
     pub fn finish(
         mut self,
-        Recording { definitions, end, is_cut }: Recording,
+        Recording { mut definitions, end, is_cut }: Recording,
         range: Span,
-        inlined: bool,
+        reading: Reading,
     ) -> Profile {
         let setup = definitions.setup.first().cloned().unwrap_or_default();
         let end = definitions.outcome.first().map_or(end, |outcome| outcome.end);
         let loaded_until = end.min(range.end.max(self.latest));
-        let symbols = Symbols::new(&definitions, inlined);
+        let bodies = Bodies::new(&definitions);
+        let mut samples: Vec<&mut CpuSample> =
+            self.threads.iter_mut().flat_map(|raw| &mut raw.timeline.samples).collect();
+        samples.iter_mut().for_each(|sample| sample.landed = definitions[sample.stack].frame);
+        if reading.corrects_skid {
+            skid::correct(&mut definitions, &bodies, &self.exact_samples, samples);
+        }
+        let symbols = Symbols::new(&definitions, reading.inlined);
         let mut calibration = Calibration::new(&definitions);
         let mut births: Vec<Vec<Nanos>> = vec![Vec::new(); definitions.threads.len()];
         for thread in &definitions.threads {
@@ -178,6 +208,10 @@ impl Loader {
             heap_levels: self.heap_levels,
             io_counts: self.io_counts,
             transfers: self.transfers,
+            data_accesses: self.data_accesses,
+            exact_samples: self.exact_samples,
+            bodies,
+            reading,
             phases: Default::default(),
             definitions,
             setup,

@@ -1,5 +1,6 @@
 //! The analysis on events that are built in code, so that every answer is exact.
 
+mod blame;
 mod heap;
 mod ledger;
 mod phases;

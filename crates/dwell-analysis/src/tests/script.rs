@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use dwell_format::*;
 
-use crate::{Filter, Loader, Metric, Profile, Selection};
+use crate::{Filter, Loader, Metric, Profile, Reading, Selection};
 
 pub(super) fn ms(millis: f64) -> Nanos {
     Nanos((millis * 1e6).round() as u64)
@@ -156,7 +156,11 @@ impl Script {
         definitions.outcome.push(Outcome { end: ms(end), ..outcome });
         let mut loader = Loader::new(&definitions);
         loader.add(events);
-        loader.finish(Recording { definitions, end: ms(end), is_cut: false }, Span::ALL, true)
+        loader.finish(
+            Recording { definitions, end: ms(end), is_cut: false },
+            Span::ALL,
+            Reading::FINE,
+        )
     }
 }
 

@@ -1,9 +1,12 @@
 //! The answers, as plain values for `dwell-render` to print. Each view is one file.
 
+pub mod addresses;
+pub mod annotate;
 pub mod faults;
 pub mod flat;
 pub mod heap;
 pub mod io;
+pub mod kinds;
 pub mod ledger;
 pub mod locks;
 pub mod memory;

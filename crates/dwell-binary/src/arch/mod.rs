@@ -1,6 +1,7 @@
 //! Everything that depends on the instruction set. Each architecture offers the same names.
 
-mod x86_64;
+pub(crate) mod aarch64;
+pub(crate) mod x86_64;
 
 pub(crate) use x86_64::code::*;
 pub use x86_64::registers::*;

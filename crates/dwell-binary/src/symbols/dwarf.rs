@@ -1,5 +1,6 @@
 //! Inlined calls, files and lines from DWARF, wherever it was split to.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -112,6 +113,18 @@ impl<'a> DebugInfo<'a> {
             });
         }
         functions
+    }
+
+    /// The addresses after the first at which a row of the line table begins or ends.
+    pub(super) fn line_starts(&self, addresses: &Range<u64>) -> Vec<u64> {
+        let rows = self.context.find_location_range(addresses.start, addresses.end);
+        let edges =
+            rows.into_iter().flatten().flat_map(|(at, size, _)| [at, at.saturating_add(size)]);
+        let mut starts: Vec<u64> =
+            edges.filter(|&edge| addresses.start < edge && edge < addresses.end).collect();
+        starts.sort_unstable();
+        starts.dedup();
+        starts
     }
 
     fn split_unit(&self, wanted: &SplitDwarfLoad<Slice<'a>>) -> Option<Dwarf<Slice<'a>>> {

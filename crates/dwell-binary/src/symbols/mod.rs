@@ -8,6 +8,7 @@ mod symbol_table;
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -30,6 +31,14 @@ pub struct Function {
     pub name: String,
     pub file: Option<String>,
     pub line: Option<u32>,
+}
+
+/// A symbol with its extent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Named {
+    pub name: String,
+    pub address: FileAddress,
+    pub size: u64,
 }
 
 /// Keeps alive the files and unpacked sections that `ModuleSymbols` borrow.
@@ -114,12 +123,52 @@ impl<'a> ModuleSymbols<'a> {
         functions
     }
 
-    /// The variable around an address, and the address's offset in it.
-    pub fn variable_at(&self, address: FileAddress) -> Option<(String, u64)> {
+    pub fn variable_at(&self, address: FileAddress) -> Option<Named> {
         let variables =
             self.variables.get_or_init(|| SymbolTable::read(&self.symbol_files, SymbolKind::Data));
         let symbol = variables.at_or_before(address).filter(|symbol| symbol.contains(address))?;
-        Some((demangle(symbol.name), address.0 - symbol.address))
+        let (name, address) = (demangle(symbol.name), FileAddress(symbol.address));
+        Some(Named { name, address, size: symbol.size })
+    }
+
+    /// The addresses of the function around this one, or of its part there.
+    pub fn extent_at(&self, address: FileAddress) -> Option<Range<u64>> {
+        let symbol = self.functions.at_or_before(address).filter(|symbol| symbol.contains(address));
+        symbol
+            .map(|symbol| symbol.address..symbol.address.saturating_add(symbol.size))
+            .or_else(|| self.image.function_at(address))
+    }
+
+    pub fn has_debug_info(&self) -> bool {
+        self.debug_info.is_some()
+    }
+
+    /// Where within `addresses` the source line changes, with the functions there.
+    pub fn lines_in(&self, addresses: &Range<u64>) -> Vec<(FileAddress, Vec<Function>)> {
+        let starts = self.debug_info.iter().flat_map(|info| info.line_starts(addresses));
+        let starts = std::iter::once(addresses.start).chain(starts).map(FileAddress);
+        let mut lines: Vec<_> = starts.map(|start| (start, self.functions_at(start))).collect();
+        lines.dedup_by(|next, kept| next.1 == kept.1);
+        lines
+    }
+
+    /// What an instruction means by this address: a function, the GOT slot of one, or a variable.
+    pub fn referent_at(&self, address: FileAddress) -> Option<Named> {
+        let point = |name| Named { name, address, size: 1 };
+        if self.image.code_from(address).is_some() {
+            return self.variable_at(address).or_else(|| Some(point(self.function_name(address)?)));
+        }
+        self.variable_at(address).or_else(|| self.imports().get(&address.0).cloned().map(point))
+    }
+
+    fn function_name(&self, address: FileAddress) -> Option<String> {
+        self.stub_name(address).or_else(|| self.symbol_name(address)).or_else(|| {
+            Some(format!("{}+{:#x}", self.file_name, self.image.function_at(address)?.start))
+        })
+    }
+
+    fn imports(&self) -> &FxHashMap<u64, String> {
+        self.imports.get_or_init(|| self.read_imports().unwrap_or_default())
     }
 
     fn symbol_name(&self, address: FileAddress) -> Option<String> {
@@ -139,9 +188,7 @@ impl<'a> ModuleSymbols<'a> {
 
     fn stub_name(&self, address: FileAddress) -> Option<String> {
         let slot = arch::slot_of_stub(self.image, self.image.linkage_table_at(address)?, address);
-        let import = slot.and_then(|slot| {
-            self.imports.get_or_init(|| self.read_imports().unwrap_or_default()).get(&slot.0)
-        });
+        let import = slot.and_then(|slot| self.imports().get(&slot.0));
         Some(format!("{}@plt", import.unwrap_or(&self.file_name)))
     }
 

@@ -12,7 +12,7 @@ use dwell_format::{
 use rustc_hash::FxHashMap;
 
 use super::Converter;
-use super::address_space::Region;
+use super::address_space::{Region, Regions};
 use super::resources;
 use super::stacks::{EXEC, KernelFrames, UNKNOWN};
 use crate::agent;
@@ -48,6 +48,24 @@ pub(super) fn region(mapping: &Mapping) -> Region<Backing> {
         end: start.saturating_add(mapping.size),
         bias: start.wrapping_sub(mapping.file_offset),
         contents: backing,
+    }
+}
+
+/// What an address is in, and what to subtract from it for a file's offset. `top` is the thread's stack pointer.
+pub(super) fn backing_at(
+    regions: &Regions<Backing>,
+    address: u64,
+    top: u64,
+) -> Option<(Backing, u64)> {
+    let stack = (Backing::Other(MemoryKind::Stack), 0);
+    match regions.at(address) {
+        Some(Region { contents: Backing::Other(_), start, end, .. })
+            if (*start..*end).contains(&top) =>
+        {
+            Some(stack)
+        }
+        Some(region) => Some((region.contents.clone(), region.bias)),
+        None => (address.abs_diff(top) < MAX_STACK_REACH).then_some(stack),
     }
 }
 
@@ -112,21 +130,16 @@ impl Converter {
                 lent.unwrap_or_else(|| builder.push_frame(None, frame, Ending::OutOfStackCopy))
             }
         };
-        let (top, region) =
-            (user.registers.get(STACK_POINTER).unwrap_or(0), process.data.at(*address));
-        let (memory, file, offset) = match region {
-            Some(Region { contents: Backing::File(path), bias, .. }) => {
-                let offset = address.wrapping_sub(*bias) & !(rustix::param::page_size() as u64 - 1);
-                let file = resources::of_file(builder, path);
-                files.note(file, path);
+        let top = user.registers.get(STACK_POINTER).unwrap_or(0);
+        let (memory, file, offset) = match backing_at(&process.data, *address, top) {
+            Some((Backing::File(path), bias)) => {
+                let offset = address.wrapping_sub(bias) & !(rustix::param::page_size() as u64 - 1);
+                let file = resources::of_file(builder, &path);
+                files.note(file, &path);
                 faults.touched.entry(file).or_default().insert(offset);
                 (MemoryKind::File, Some(file), offset)
             }
-            Some(region) if (region.start..region.end).contains(&top) => {
-                (MemoryKind::Stack, None, 0)
-            }
-            Some(Region { contents: Backing::Other(kind), .. }) => (*kind, None, 0),
-            None if address.abs_diff(top) < MAX_STACK_REACH => (MemoryKind::Stack, None, 0),
+            Some((Backing::Other(kind), _)) => (kind, None, 0),
             None => (MemoryKind::Anonymous, None, 0),
         };
         let is_major = *kind == FaultKind::Major;

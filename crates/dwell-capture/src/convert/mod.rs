@@ -1,9 +1,11 @@
 //! Turns observations, in time order, into the events and definitions of a recording.
 
 mod address_space;
+mod bodies;
 mod deliveries;
 mod faults;
 mod files;
+mod landings;
 mod live_memory;
 mod modules;
 mod naming;
@@ -50,6 +52,7 @@ pub(crate) struct Converter {
     deliveries: deliveries::Deliveries,
     faults: faults::Faults,
     files: files::Files,
+    landings: landings::Landings,
     /// What has been said already, so that each is said once.
     notices: FxHashSet<String>,
 }
@@ -72,6 +75,7 @@ impl Converter {
             deliveries: deliveries::Deliveries::default(),
             faults: faults::Faults::new(has_all_faults),
             files: files::Files::default(),
+            landings: landings::Landings::default(),
             notices: FxHashSet::default(),
         }
     }
@@ -142,7 +146,11 @@ impl Converter {
                     weight: None,
                     resource,
                 });
+                if sample.kernel.is_empty() && !sample.user.is_32_bit {
+                    self.landed(task, time, &sample.user.registers);
+                }
             }
+            Fact::Pinpointed(address) => self.pinpointed(task, time, address),
             Fact::Ticked => {
                 let thread = tasks.thread(builder, task, time).id;
                 builder.events.ticks.push(Tick { time, thread });

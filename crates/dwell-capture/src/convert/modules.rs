@@ -161,6 +161,21 @@ impl Modules {
         self.ask(module, Subject::Variable(resource), address);
     }
 
+    pub(super) fn name_data(&mut self, module: &LoadedModule, address: FileAddress) {
+        self.ask(module, Subject::Data, address);
+    }
+
+    pub(super) fn ask_for_bodies(
+        &mut self,
+        module: &LoadedModule,
+        samples: Vec<(FileAddress, u64)>,
+    ) {
+        if let Some(table) = &module.table {
+            let source = SymbolSource::File(Arc::clone(table.image()), module.path.clone());
+            self.naming.ask_for_bodies(module.id, source, samples);
+        }
+    }
+
     pub(super) fn kernel_frame(&mut self, builder: &mut Builder, address: FileAddress) -> FrameId {
         let kernel = self.kernel(builder);
         let (frame, is_new) = builder.frame(kernel, address);
@@ -175,7 +190,7 @@ impl Modules {
             builder.module(Module {
                 kind: ModuleKind::Kernel,
                 path: KERNEL.into(),
-                build_id: String::new(),
+                ..Module::default()
             })
         })
     }
@@ -234,13 +249,15 @@ impl Modules {
             .as_ref()
             .err()
             .map(|why| format!("{path} {why}, so its code has no names and its stacks are cut."));
+        let file = image.iter().flatten().find_map(Image::metadata);
+        let modified_unix_seconds = file.and_then(|file| file.mtime().try_into().ok());
         let agent = image.iter().flatten().find(|_| kind == ModuleKind::Agent);
         let module = Rc::new(LoadedModule {
             logging: agent
                 .and_then(|agent| agent.definition_of(&[dwell_wire::heap::LOGGING_FUNCTION]))
                 .unwrap_or_default(),
             blind_spot: OnceCell::new(),
-            id: builder.module(Module { kind, path, build_id }),
+            id: builder.module(Module { kind, path, build_id, modified_unix_seconds }),
             kind,
             path: key.1.clone(),
             table: image.ok().flatten().map(|image| UnwindTable::new(Arc::new(image))),

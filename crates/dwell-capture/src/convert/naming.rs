@@ -5,10 +5,13 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
-use dwell_binary::{Function, Image, KernelSymbols, ModuleSymbols, SymbolStore};
-use dwell_format::{Builder, FileAddress, FrameId, FrameName, ModuleId, ResourceId, ResourceName};
-use rustc_hash::FxHashMap;
+use dwell_binary::{Function, Image, KernelSymbols, ModuleSymbols, Named, SymbolStore};
+use dwell_format::{
+    Body, Builder, FileAddress, FrameId, FrameName, ModuleId, ResourceId, ResourceName, Symbol,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::bodies::{self, FoundBody};
 use crate::sys;
 
 const MAX_WORKERS: usize = 4;
@@ -26,19 +29,36 @@ pub(super) enum SymbolSource {
 pub(super) enum Subject {
     Frame(FrameId),
     Variable(ResourceId),
+    /// Memory that a sampled instruction used.
+    Data,
 }
 
 struct Job {
     module: ModuleId,
     source: SymbolSource,
     questions: Vec<(Subject, FileAddress)>,
+    /// How often each address was sampled, when the hottest functions are wanted.
+    samples: Vec<(FileAddress, u64)>,
+}
+
+impl Job {
+    fn new(module: ModuleId, source: SymbolSource) -> Self {
+        Self { module, source, questions: Vec::new(), samples: Vec::new() }
+    }
+
+    fn size(&self) -> usize {
+        self.questions.len() + self.samples.len()
+    }
 }
 
 #[derive(Default)]
 struct Answers {
+    module: ModuleId,
     questions: usize,
     frames: Vec<(FrameId, Vec<Function>)>,
     variables: Vec<(ResourceId, (String, u64))>,
+    bodies: Vec<FoundBody>,
+    symbols: Vec<Named>,
     notice: Option<String>,
 }
 
@@ -50,6 +70,7 @@ pub(super) struct Naming {
     worker_limit: usize,
     answers: (Sender<Answers>, Receiver<Answers>),
     early_answers: Option<Answers>,
+    known_symbols: FxHashSet<(ModuleId, FileAddress)>,
     asked: usize,
     answered: usize,
 }
@@ -65,6 +86,7 @@ impl Default for Naming {
                 .min(MAX_WORKERS),
             answers: mpsc::channel(),
             early_answers: None,
+            known_symbols: FxHashSet::default(),
             asked: 0,
             answered: 0,
         }
@@ -79,12 +101,20 @@ impl Naming {
         subject: Subject,
         address: FileAddress,
     ) {
-        let job = self.waiting.entry(module).or_insert_with(|| Job {
-            module,
-            source: source(),
-            questions: Vec::new(),
-        });
-        job.questions.push((subject, address));
+        self.job(module, source).questions.push((subject, address));
+    }
+
+    pub(super) fn ask_for_bodies(
+        &mut self,
+        module: ModuleId,
+        source: SymbolSource,
+        samples: Vec<(FileAddress, u64)>,
+    ) {
+        self.job(module, || source).samples = samples;
+    }
+
+    fn job(&mut self, module: ModuleId, source: impl FnOnce() -> SymbolSource) -> &mut Job {
+        self.waiting.entry(module).or_insert_with(|| Job::new(module, source()))
     }
 
     pub(super) fn exchange(&mut self, builder: &mut Builder, notices: &mut Vec<String>) {
@@ -95,27 +125,37 @@ impl Naming {
                 );
                 continue;
             };
-            for questions in job.questions.chunks(QUESTIONS_PER_JOB) {
-                if worker
-                    .send(Job {
-                        module: job.module,
-                        source: job.source.clone(),
-                        questions: questions.to_vec(),
-                    })
-                    .is_ok()
-                {
-                    self.asked += questions.len();
+            let empty = || Job::new(job.module, job.source.clone());
+            let names = job
+                .questions
+                .chunks(QUESTIONS_PER_JOB)
+                .map(|part| Job { questions: part.to_vec(), ..empty() });
+            for part in names.chain([Job { samples: job.samples, ..empty() }]) {
+                let size = part.size();
+                if size > 0 && worker.send(part).is_ok() {
+                    self.asked += size;
                 }
             }
         }
         for answers in self.early_answers.take().into_iter().chain(self.answers.1.try_iter()) {
             self.answered += answers.questions;
             notices.extend(answers.notice);
+            let module = answers.module;
             for (frame, functions) in answers.frames {
-                for Function { name, file, line } in functions {
-                    let (function, file) =
-                        (builder.string(&name), file.map(|file| builder.string(&file)));
-                    builder.definitions.frame_names.push(FrameName { frame, function, file, line });
+                name_frame(builder, frame, functions);
+            }
+            for FoundBody { address, code, lines } in answers.bodies {
+                builder.definitions.bodies.push(Body { module, address, code });
+                for (address, functions) in lines {
+                    if let (frame, true) = builder.frame(module, address) {
+                        name_frame(builder, frame, functions);
+                    }
+                }
+            }
+            for Named { name, address, size } in answers.symbols {
+                if self.known_symbols.insert((module, address)) {
+                    let name = builder.string(&name);
+                    builder.definitions.symbols.push(Symbol { module, address, size, name });
                 }
             }
             for (resource, (name, offset)) in answers.variables {
@@ -152,18 +192,29 @@ impl Naming {
     }
 }
 
+fn name_frame(builder: &mut Builder, frame: FrameId, functions: Vec<Function>) {
+    for Function { name, file, line } in functions {
+        let (function, file) = (builder.string(&name), file.map(|file| builder.string(&file)));
+        builder.definitions.frame_names.push(FrameName { frame, function, file, line });
+    }
+}
+
 fn work(inbox: &Receiver<Job>, outbox: &Sender<Answers>) {
     sys::priority::make_patient();
     let (store, kallsyms) = (SymbolStore::default(), std::cell::OnceCell::new());
     let (mut modules, mut kernel) = (FxHashMap::default(), None);
-    for Job { module, source, questions } in inbox {
+    for job in inbox {
+        let Job { module, ref source, ref questions, ref samples } = job;
         // The parsers are other people's code reading other people's files.
-        let answers = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| match &source {
+        let answers = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| match source {
             SymbolSource::File(image, path) => {
                 let symbols = modules
                     .entry(module)
                     .or_insert_with(|| ModuleSymbols::load(&store, Arc::clone(image), path));
-                let answers = name_in_module(symbols, &questions);
+                let mut answers = name_in_module(symbols, questions);
+                let (bodies, referents) = bodies::find(image, symbols, samples);
+                answers.bodies = bodies;
+                answers.symbols.extend(referents);
                 if symbols.was_overwritten() {
                     return failure(format!(
                         "{} was overwritten during the run, so some of its code has no names.",
@@ -176,14 +227,14 @@ fn work(inbox: &Receiver<Job>, outbox: &Sender<Answers>) {
                 let read = || std::fs::read_to_string("/proc/kallsyms").unwrap_or_default();
                 name_in_kernel(
                     kernel.get_or_insert_with(|| KernelSymbols::parse(kallsyms.get_or_init(read))),
-                    &questions,
+                    questions,
                 )
             }
         }));
         let answers = answers.unwrap_or_else(|_| {
             failure("Some debug info could not be parsed, so some names are missing.".into())
         });
-        if outbox.send(Answers { questions: questions.len(), ..answers }).is_err() {
+        if outbox.send(Answers { module, questions: job.size(), ..answers }).is_err() {
             return;
         }
     }
@@ -199,8 +250,11 @@ fn name_in_module(symbols: &ModuleSymbols<'_>, questions: &[(Subject, FileAddres
         match subject {
             Subject::Frame(frame) => answers.frames.push((frame, symbols.functions_at(address))),
             Subject::Variable(resource) => {
-                answers.variables.extend(symbols.variable_at(address).map(|name| (resource, name)))
+                let place =
+                    |variable: Named| (resource, (variable.name, address.0 - variable.address.0));
+                answers.variables.extend(symbols.variable_at(address).map(place))
             }
+            Subject::Data => answers.symbols.extend(symbols.variable_at(address)),
         }
     }
     answers
@@ -217,7 +271,7 @@ fn name_in_kernel(symbols: &KernelSymbols<'_>, questions: &[(Subject, FileAddres
             frame,
             vec![Function { name: symbols.name_at(address)?, file: None, line: None }],
         )),
-        Subject::Variable(_) => None,
+        Subject::Variable(_) | Subject::Data => None,
     };
     Answers { frames: questions.iter().filter_map(name).collect(), ..Answers::default() }
 }

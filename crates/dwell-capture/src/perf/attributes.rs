@@ -5,6 +5,7 @@ use perf_event_open_sys::bindings::*;
 use crate::arch;
 
 const IDENTIFIED: u64 = (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME) as u64;
+const NO_SKID: u64 = 2;
 /// The kernel adapts the period to this rate, starting from every wake-up.
 const WAKER_STACKS_PER_SECOND: u64 = 250;
 
@@ -64,6 +65,15 @@ pub(crate) fn ticks(source: Source, period: u64, with_kernel: bool) -> perf_even
     let mut attributes = inherited(source, with_kernel);
     attributes.sample_type = IDENTIFIED;
     attributes.__bindgen_anon_1.sample_period = period;
+    attributes
+}
+
+/// The exact user instruction once every `period`, on hardware that can tell. It has no stack: the registers
+/// that come with such an address are of a later moment, and would unwind wrongly.
+pub(crate) fn pinpoints(source: Source, period: u64) -> perf_event_attr {
+    let mut attributes = ticks(source, period, false);
+    attributes.sample_type |= u64::from(PERF_SAMPLE_IP);
+    attributes.set_precise_ip(NO_SKID);
     attributes
 }
 

@@ -28,6 +28,7 @@ pub(crate) enum Role {
     Faults(FaultKind),
     CpuStacks,
     Ticks,
+    Pinpoints,
     Wakings(WakingLayout),
     WakerStacks(WakingLayout),
     SyscallEntries(SyscallLayout),
@@ -92,7 +93,7 @@ pub(crate) fn parse(
     let misc = u32::from(u16::from_ne_bytes(fields.array()?));
     fields.bytes(2)?;
     match kind {
-        PERF_RECORD_SAMPLE => sample(fields, roles, layouts).map(Record::Timed),
+        PERF_RECORD_SAMPLE => sample(misc, fields, roles, layouts).map(Record::Timed),
         PERF_RECORD_LOST => fields.at(8)?.u64().map(Record::Lost),
         PERF_RECORD_THROTTLE => Some(Record::Throttled),
         PERF_RECORD_READ => {
@@ -157,14 +158,19 @@ fn mapping(misc: u32, mut fields: Fields<'_>) -> Option<Mapping> {
 }
 
 fn sample(
+    misc: u32,
     mut fields: Fields<'_>,
     roles: &[(u64, Role)],
     layouts: &StackLayouts,
 ) -> Option<Observation> {
     let id = fields.u64()?;
+    let role = roles.iter().find(|(known, _)| *known == id)?.1;
+    let address = if matches!(role, Role::Pinpoints) { fields.u64()? } else { 0 };
     let (task, time) = (fields.task()?, Nanos(fields.u64()?));
-    let fact = match roles.iter().find(|(known, _)| *known == id)?.1 {
+    let fact = match role {
         Role::Ticks => Fact::Ticked,
+        Role::Pinpoints if misc & PERF_RECORD_MISC_EXACT_IP == 0 => return None,
+        Role::Pinpoints => Fact::Pinpointed(RuntimeAddress(address)),
         Role::CpuStacks => {
             let kernel = call_chain(&mut fields)?;
             Fact::Sampled(stack_sample(kernel, fields, task.tid, layouts)?)
@@ -289,6 +295,22 @@ mod tests {
         };
         assert_eq!(sample.kernel, [0xffff_8000_0000_1234]);
         assert_eq!(sample.user.copy, 0xaa_u64.to_ne_bytes());
+    }
+
+    #[test]
+    fn only_an_address_that_the_hardware_calls_exact_is_a_pinpoint() {
+        let seen = |misc| {
+            observe(
+                &record(PERF_RECORD_SAMPLE, misc, &[1, 0x4000, pair(10, 11), 500]),
+                Role::Pinpoints,
+            )
+        };
+        let exact = seen(PERF_RECORD_MISC_EXACT_IP).unwrap();
+        assert!(
+            matches!(exact.fact, Fact::Pinpointed(RuntimeAddress(0x4000)))
+                && exact.time == Nanos(500)
+        );
+        assert!(seen(0).is_none());
     }
 
     #[test]

@@ -64,6 +64,8 @@ pub(crate) struct Plan {
     pub(crate) period: Option<Nanos>,
     /// For each of `cpus`, a counter and its period, to trigger samples in place of the clock.
     pub(crate) triggers: Option<Vec<(Source, u64)>>,
+    /// Whether the triggers also sample without skid, as a second event.
+    pub(crate) pinpoints: bool,
     pub(crate) all_faults: bool,
     pub(crate) waking: Option<WakingLayout>,
     pub(crate) syscalls: Option<SyscallLayout>,
@@ -101,6 +103,10 @@ impl Plan {
                 {
                     let counter = attributes::ticks(source, period, self.with_kernel);
                     scheduling.push((std::mem::replace(&mut trigger, counter), Role::Ticks));
+                    scheduling.extend(
+                        self.pinpoints
+                            .then(|| (attributes::pinpoints(source, period), Role::Pinpoints)),
+                    );
                 }
                 stacks.push((attributes::with_stacks(trigger, copy_size), Role::CpuStacks));
                 faults = self.fault_events(copy_size / FAULT_COPY_SHARE);

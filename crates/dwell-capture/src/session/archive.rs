@@ -88,6 +88,7 @@ impl<W: Write> Archive<W> {
             inbox.finish();
             converter.catch_up(&mut inbox, Nanos::MAX);
         }
+        converter.keep_hot_code();
         converter.exchange_names();
         let outcome = outcome.wait();
         converter.close_accounts(outcome.end);

@@ -73,6 +73,7 @@ pub(super) fn prepare(
         with_kernel: access == Access::Full,
         period: None,
         triggers: None,
+        pinpoints: false,
         all_faults: matches!(options.purpose, Purpose::Profile { all_faults: true, .. }),
         waking: None,
         syscalls: None,
@@ -81,6 +82,7 @@ pub(super) fn prepare(
         let frequency = allowed_frequency(frequency.into(), &mut notices);
         plan.period = Some(Nanos(1_000_000_000 / frequency));
         plan.triggers = cycle_triggers(&plan.cpus, &cores, frequency).filter(|_| use_cycles);
+        plan.pinpoints = plan.triggers.is_some();
         choose_tracepoints(&mut plan, exact_syscalls, &mut notices)?;
     }
     let mut streams = open(&mut plan, process, &mut notices)?;
@@ -191,6 +193,7 @@ fn open(
     loop {
         match plan.open(process) {
             Ok(streams) => return Ok(streams),
+            Err(StreamError::Open(_)) if plan.pinpoints => plan.pinpoints = false,
             Err(StreamError::Open(_)) if plan.triggers.is_some() => plan.triggers = None,
             Err(StreamError::Open(error)) if plan.waking.take().is_some() => {
                 notices.push(no_wakeups(&error))

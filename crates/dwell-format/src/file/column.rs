@@ -122,6 +122,23 @@ impl Cell for String {
     }
 }
 
+impl Cell for Vec<u8> {
+    fn encode<'a>(cells: impl Iterator<Item = &'a Self> + Clone, out: &mut Vec<u8>) {
+        cells.for_each(|bytes| put_block(out, bytes));
+    }
+
+    fn decode<'a>(mut column: &[u8], cells: impl Iterator<Item = &'a mut Self>) -> Option<()> {
+        for cell in cells {
+            *cell = take_block(&mut column)?.to_vec();
+        }
+        Some(())
+    }
+
+    fn refers_within(&self, _definitions: &Definitions) -> bool {
+        true
+    }
+}
+
 impl Number for u64 {
     fn to_number(&self) -> u64 {
         *self

@@ -33,6 +33,8 @@ tables! {
         21 files: UsedFile,
         22 file_parts: FilePart,
         23 loaded_ranges: LoadedRange,
+        24 bodies: Body,
+        25 symbols: Symbol,
     }
 }
 
@@ -116,6 +118,7 @@ rows! {
         2 path: String,
         /// In hexadecimal; empty where there is none.
         3 build_id: String,
+        4 modified_unix_seconds: Option<u64>,
     }
 
     /// A place in code. A caller's address lies inside its call instruction.
@@ -132,6 +135,21 @@ rows! {
         2 function: StringId,
         3 file: Option<StringId>,
         4 line: Option<u32>,
+    }
+
+    /// The machine code of a hot function, or of one part of it. There is a frame wherever its source line changes.
+    pub struct Body {
+        1 module: ModuleId,
+        2 address: FileAddress,
+        3 code: Vec<u8>,
+    }
+
+    /// A function or variable that a body refers to, or that a `DataAccess` lies in.
+    pub struct Symbol {
+        1 module: ModuleId,
+        2 address: FileAddress,
+        3 size: u64,
+        4 name: StringId,
     }
 
     /// A frame on top of an earlier stack.

@@ -3,8 +3,8 @@
 //! Within a table, one thread's rows are in time order. The number before each table and field is its
 //! id in the file: never reuse one.
 
-use super::ids::{HeapId, ProcessId, ResourceId, StackId, StringId, ThreadId};
-use super::units::Nanos;
+use super::ids::{FrameId, HeapId, ModuleId, ProcessId, ResourceId, StackId, StringId, ThreadId};
+use super::units::{FileAddress, Nanos, RuntimeAddress};
 use crate::file::column::choices;
 use crate::file::table::{rows, tables};
 
@@ -29,6 +29,8 @@ tables! {
         15 faults: Fault,
         16 io_counts: IoCount,
         17 transfers: Transfer,
+        18 data_accesses: DataAccess,
+        19 exact_samples: ExactSample,
     }
 }
 
@@ -42,6 +44,31 @@ rows! {
         4 weight: Option<u64>,
         /// For a sample in a system call on a descriptor: what that named just afterwards.
         5 resource: Option<ResourceId>,
+    }
+
+    /// An instruction that the hardware itself named, without skid. These are apart from the samples with stacks.
+    pub struct ExactSample {
+        1 time: Nanos,
+        2 thread: ThreadId,
+        3 frame: FrameId,
+    }
+
+    /// The memory that an instruction just before a sample used, worked out from the sample's registers.
+    pub struct DataAccess {
+        1 time: Nanos,
+        2 thread: ThreadId,
+        3 module: ModuleId,
+        4 instruction: FileAddress,
+        5 address: RuntimeAddress,
+        /// The instruction had replaced its own pointer, so this is where it goes next.
+        6 is_next: bool,
+        7 memory: MemoryKind,
+        8 file: Option<ResourceId>,
+        /// The module whose variables it is among.
+        9 owner: Option<ModuleId>,
+        /// `address` minus this is the offset in `file`, or the address in `owner`.
+        10 bias: u64,
+        11 kind: AccessKind,
     }
 
     /// A tick of the CPU clock, beside samples that a hardware counter triggers.
@@ -194,6 +221,8 @@ rows! {
 }
 
 choices! {
+    pub enum AccessKind { Load = 0, Store = 1, Atomic = 2 }
+
     pub enum MemoryKind {
         Anonymous = 0,
         File = 1,

@@ -19,6 +19,14 @@ pub(crate) const QUIET: Style = Style::new().dimmed();
 const MAX_PROSE_WIDTH: usize = 110;
 const MIN_WIDTH: usize = 20;
 
+#[derive(Clone, Copy)]
+pub(crate) enum Emphasis {
+    Plain,
+    Quiet,
+    Source,
+    Strong,
+}
+
 /// Text with ANSI styles, which the output stream strips where they are not wanted.
 pub struct Screen {
     width: usize,
@@ -49,6 +57,17 @@ impl Screen {
     /// One plain line, cut to fit.
     fn fitted(&mut self, line: &str) {
         self.line(Style::new(), &text::fit(line, self.width));
+    }
+
+    /// One line that keeps its spaces, and loses its end if it is too long.
+    pub(crate) fn verbatim(&mut self, emphasis: Emphasis, line: &str) {
+        let style = match emphasis {
+            Emphasis::Plain => Style::new(),
+            Emphasis::Quiet => QUIET,
+            Emphasis::Source => AnsiColor::Cyan.on_default(),
+            Emphasis::Strong => AnsiColor::Red.on_default().bold(),
+        };
+        self.line(style, &text::truncate(&text::printable(line.trim_end()), self.width));
     }
 
     pub fn heading(&mut self, heading: &str) {

@@ -36,17 +36,26 @@ pub fn fit(text: &str, width: usize) -> String {
             return shorter;
         }
     }
-    let take = |characters: &mut dyn Iterator<Item = char>, mut room: usize| -> Vec<char> {
-        characters
-            .take_while(|character| {
-                room.checked_sub(character.width().unwrap_or(0)).map(|left| room = left).is_some()
-            })
-            .collect()
-    };
     let room = width.saturating_sub(1);
     let (head, tail) =
-        (take(&mut shorter.chars(), room / 2), take(&mut shorter.chars().rev(), room - room / 2));
+        (take(shorter.chars(), room / 2), take(shorter.chars().rev(), room - room / 2));
     head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
+}
+
+/// Shortens by dropping the end.
+pub(super) fn truncate(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    take(text.chars(), width.saturating_sub(1)).into_iter().chain(['…']).collect()
+}
+
+fn take(characters: impl Iterator<Item = char>, mut room: usize) -> Vec<char> {
+    characters
+        .take_while(|character| {
+            room.checked_sub(character.width().unwrap_or(0)).map(|left| room = left).is_some()
+        })
+        .collect()
 }
 
 /// Empties the angle brackets that lie inside more than `depth` others.

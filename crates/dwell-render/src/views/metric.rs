@@ -3,17 +3,23 @@
 use dwell_analysis::{Metric, Needs, Selection, Unit};
 use serde_json::{Value, json};
 
-use super::{Options, View, ViewError, stacks};
+use super::{Options, View, ViewError, kinds, stacks};
 use crate::terminal::{Screen, numbers};
 use crate::{json, notes};
 
 pub(super) const CPU_VIEW: View = View {
     name: "cpu",
-    about: "Time on a CPU, by function, line or module",
+    about: "Time on a CPU, by function, line, module or kind of instruction",
     needs: Needs::Range,
     has_stacks: true,
-    text: |selection, options, screen| text(Metric::Cpu, selection, options, screen),
-    json: |selection, options| json(Metric::Cpu, selection, options),
+    text: |selection, options, screen| match options.by_kind {
+        true => kinds::text(selection, options.limit, screen),
+        false => text(Metric::Cpu, selection, options, screen),
+    },
+    json: |selection, options| match options.by_kind {
+        true => kinds::json(selection),
+        false => json(Metric::Cpu, selection, options),
+    },
 };
 
 pub(super) fn text(

@@ -3,6 +3,7 @@
 mod faults;
 mod heap;
 mod io;
+mod kinds;
 mod locks;
 mod memory;
 mod metric;
@@ -70,6 +71,8 @@ pub struct Options {
     /// The most rows of a table in text, in place of the view's own choice. JSON has them all.
     pub limit: Option<usize>,
     pub shows_idle: bool,
+    /// For `cpu`: by the kind of instruction, in place of stacks.
+    pub by_kind: bool,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -57,6 +57,12 @@ pub(super) fn text(
                 screen,
             );
             say_what_is_left_out(screen, shown, all);
+            if *grouping == Grouping::Line
+                && table.unit == Unit::Nanoseconds
+                && table.profile.corrects_skid()
+            {
+                screen.aside("Samples count for the line that is blamed; --as-sampled gives the one they landed on.");
+            }
         }
         Layout::Tree => tree_text(&tree::top_down(table), scale, options.limit, true, screen),
         Layout::Callers(function) => {

@@ -76,6 +76,7 @@ fn text(
     ledger_text(&ledger, profile, screen);
     screen.heading("Top code");
     stacks::flat_text(&cpu, Grouping::Function, options.limit.unwrap_or(CODE_ROWS), true, screen);
+    super::kinds::sentence(selection).iter().for_each(|sentence| screen.aside(sentence));
     let waits = waits::rows(selection)?;
     if !waits.is_empty() {
         screen.heading("Top waits");

@@ -140,7 +140,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         let document = dwell_render::document(
             json!({ "kernel": machine.kernel, "access": access, "rows": Vec::from_iter(checks.iter().map(row)) }),
         );
-        return Ok(console::to_stdout(|out| console::write_json(out, &document))?);
+        return Ok(console::print_json(&document)?);
     }
     let mut screen = Screen::new(console::width_of(io::stdout()));
     screen.title(&format!(

@@ -1,5 +1,6 @@
 //! One file for each command, and the exit statuses that they share.
 
+pub(crate) mod annotate;
 pub(crate) mod doctor;
 pub(crate) mod export;
 pub(crate) mod import;

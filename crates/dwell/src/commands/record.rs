@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::{Args, ValueEnum};
-use dwell_analysis::{Filter, Selection};
+use dwell_analysis::{Filter, Reading, Selection};
 use dwell_capture::{HeapRecording, Listener, Loaded, Options, Purpose, Status};
 use dwell_format::Span;
 use dwell_lab::cold::Eviction;
@@ -160,7 +160,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
 }
 
 fn summary(file: std::fs::File) -> anyhow::Result<String> {
-    let (_, profile) = loading::load(file, Span::ALL, true)?;
+    let (_, profile) = loading::load(file, Span::ALL, Reading::FINE)?;
     let [summary, ..] = VIEWS;
     Ok(summary.text(
         &Selection::new(&profile, &Filter::default())?,

@@ -48,6 +48,8 @@ enum By {
     Function,
     Line,
     Module,
+    /// Of instruction: load, atomic, division, branch. For `cpu` only
+    Kind,
 }
 
 fn view_parser() -> impl TypedValueParser<Value = View> {
@@ -59,11 +61,18 @@ fn view_parser() -> impl TypedValueParser<Value = View> {
 pub(crate) fn run(
     Arguments { view, json, limit, idle, metric, by, tree, callers, input }: Arguments,
 ) -> anyhow::Result<()> {
-    let grouping = by.map(|by| match by {
-        By::Function => Grouping::Function,
-        By::Line => Grouping::Line,
-        By::Module => Grouping::Module,
+    let grouping = by.and_then(|by| match by {
+        By::Function => Some(Grouping::Function),
+        By::Line => Some(Grouping::Line),
+        By::Module => Some(Grouping::Module),
+        By::Kind => None,
     });
+    let by_kind = matches!(by, Some(By::Kind));
+    if by_kind && (view.name != Metric::Cpu.name() || metric.is_some()) {
+        return Err(
+            wrong_usage("--by kind is only for `dwell report cpu`, without --metric").into()
+        );
+    }
     let layout = grouping
         .map(Layout::Flat)
         .or(tree.then_some(Layout::Tree))
@@ -79,11 +88,11 @@ pub(crate) fn run(
         metric,
         limit: limit.map(|limit| if limit == 0 { usize::MAX } else { limit }),
         shows_idle: idle,
+        by_kind,
     };
     loading::with_selection(&input, view.needs(&options), |selection| {
         if json {
-            let document = view.json(selection, &options)?;
-            Ok(console::to_stdout(|out| console::write_json(out, &document))?)
+            Ok(console::print_json(&view.json(selection, &options)?)?)
         } else {
             Ok(console::print(&view.text(selection, &options, console::width_of(io::stdout()))?)?)
         }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Args;
-use dwell_analysis::{Filter, Selection};
+use dwell_analysis::{Filter, Reading, Selection};
 use dwell_capture::{Listener, Options, Purpose, Status};
 use dwell_format::Span;
 
@@ -43,7 +43,7 @@ pub(crate) fn run(Arguments { json, output, program }: Arguments) -> anyhow::Res
     };
     let finished = dwell_capture::record(&options, Vec::new(), &Silent)
         .map_err(|error| super::naming_the_program(error, &options.command))?;
-    let (_, profile) = loading::load(Cursor::new(finished.output?), Span::ALL, false)?;
+    let (_, profile) = loading::load(Cursor::new(finished.output?), Span::ALL, Reading::COARSE)?;
     let selection = Selection::new(&profile, &Filter::default())?;
     let text = if json {
         format!("{:#}\n", dwell_render::stat::json(&selection))

@@ -177,9 +177,12 @@ impl Lab {
     }
 
     pub(crate) fn report(&self, arguments: &[&str]) -> Value {
+        self.json(&[&["report"], arguments].concat())
+    }
+
+    pub(crate) fn json(&self, arguments: &[&str]) -> Value {
         let document: Value =
-            serde_json::from_str(&self.stdout(&[&["report", "--json"], arguments].concat()))
-                .unwrap();
+            serde_json::from_str(&self.stdout(&[arguments, &["--json"]].concat())).unwrap();
         assert_eq!(document["schema"], 1);
         document
     }

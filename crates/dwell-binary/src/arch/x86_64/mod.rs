@@ -1,2 +1,3 @@
 pub(super) mod code;
+pub(crate) mod decode;
 pub(super) mod registers;

@@ -1,0 +1,86 @@
+//! CPU time by the kind of instruction that it is blamed on.
+
+use dwell_binary::code::Kind;
+use dwell_format::Nanos;
+use rustc_hash::FxHashMap;
+
+use crate::blame::{self, Blame};
+use crate::metric::NoSuchData;
+use crate::selection::Selection;
+use crate::symbols::Function;
+use crate::timeline::Activity;
+
+pub const KINDS: [Kind; 6] =
+    [Kind::Load, Kind::Store, Kind::Atomic, Kind::Division, Kind::Branch, Kind::Other];
+
+/// An amount for each of `KINDS`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ByKind([f64; KINDS.len()]);
+
+impl ByKind {
+    pub(crate) fn add(&mut self, kind: Kind, amount: f64) {
+        self.0[kind as usize] += amount;
+    }
+
+    pub fn of(&self, kind: Kind) -> f64 {
+        self.0[kind as usize]
+    }
+
+    pub fn total(&self) -> f64 {
+        self.0.iter().sum()
+    }
+}
+
+/// In nanoseconds. `all`, `without_code` and `elsewhere` add up to the CPU time.
+#[derive(Debug)]
+pub struct Kinds<'a> {
+    pub all: ByKind,
+    /// The largest first. Library code that was inlined counts as the program's function around it.
+    pub functions: Vec<(&'a Function, ByKind)>,
+    /// In user functions too cool to have had their code kept.
+    pub without_code: Nanos,
+    /// In the kernel, or without a sample.
+    pub elsewhere: Nanos,
+}
+
+pub fn kinds<'a>(selection: &Selection<'a>) -> Result<Kinds<'a>, NoSuchData> {
+    selection.require_timelines()?;
+    let (profile, (landings, are_exact)) = (selection.profile, selection.landings());
+    let (definitions, bodies) = (&profile.definitions, &profile.bodies);
+    let (user, elsewhere) = user_and_other_time(selection);
+    let per_sample = user.0 as f64 / landings.values().sum::<u64>().max(1) as f64;
+    let (mut all, mut functions) = (ByKind::default(), FxHashMap::<usize, ByKind>::default());
+    for (body, samples) in blame::by_body(bodies, definitions, &landings) {
+        let Some(listing) = bodies.listing(definitions, body) else { continue };
+        let Blame { listing, blamed, .. } = Blame::new(listing, &samples, are_exact);
+        for (instruction, samples) in
+            listing.instructions.iter().zip(blamed).filter(|&(_, samples)| samples > 0.0)
+        {
+            let line = bodies.line_at(body, instruction.address);
+            if let Some(location) = line.and_then(|frame| profile.symbols.own_in_frame(frame)) {
+                all.add(instruction.kind, samples * per_sample);
+                functions
+                    .entry(location.function)
+                    .or_default()
+                    .add(instruction.kind, samples * per_sample);
+            }
+        }
+    }
+    let mut functions: Vec<(&Function, ByKind)> = functions
+        .into_iter()
+        .map(|(function, kinds)| (&profile.symbols.functions()[function], kinds))
+        .collect();
+    functions
+        .sort_by(|a, b| b.1.total().total_cmp(&a.1.total()).then_with(|| a.0.name.cmp(&b.0.name)));
+    Ok(Kinds { without_code: user - Nanos(all.total().round() as u64), all, functions, elsewhere })
+}
+
+pub(super) fn user_and_other_time(selection: &Selection<'_>) -> (Nanos, Nanos) {
+    let (mut user, mut other) = (Nanos::ZERO, Nanos::ZERO);
+    selection.slices(|_, slice| match slice.activity {
+        Activity::User => user += slice.span.length(),
+        activity if activity.is_on_cpu() => other += slice.span.length(),
+        _ => {}
+    });
+    (user, other)
+}

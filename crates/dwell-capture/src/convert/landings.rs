@@ -1,0 +1,132 @@
+//! Counts the addresses that samples land on, and works out from a sample's registers which memory was used.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use dwell_binary::Registers;
+use dwell_binary::arch::{PROGRAM_COUNTER, STACK_POINTER};
+use dwell_binary::code::{Kind, Listing, Probe};
+use dwell_format::{
+    AccessKind, DataAccess, ExactSample, FileAddress, MemoryKind, ModuleId, Nanos, RuntimeAddress,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::faults::{self, Backing};
+use super::modules::LoadedModule;
+use super::{Converter, resources};
+use crate::observation::Task;
+
+/// Most addresses of a flat profile are sampled once or twice, and are not worth decoding their function for.
+const SAMPLES_BEFORE_PROBING: u64 = 3;
+const MAX_PROBED_FUNCTION_BYTES: u64 = 256 << 10;
+const MAX_CACHED_INSTRUCTIONS: usize = 100_000;
+/// Each of a module's data addresses costs a look-up, and a large array would have no end of them.
+const MAX_NAMED_DATA: usize = 4096;
+
+#[derive(Default)]
+struct Landing {
+    samples: u64,
+    probe: Option<Probe>,
+}
+
+#[derive(Default)]
+pub(super) struct Landings {
+    modules: BTreeMap<ModuleId, (Rc<LoadedModule>, FxHashMap<FileAddress, Landing>)>,
+    listings: FxHashMap<(ModuleId, u64), Listing>,
+    cached_instructions: usize,
+    named_data: FxHashMap<ModuleId, FxHashSet<FileAddress>>,
+}
+
+impl Landings {
+    fn count(&mut self, module: &Rc<LoadedModule>, address: FileAddress) -> Option<Probe> {
+        let image = module.table.as_ref().filter(|_| !module.is_agent())?.image();
+        let (_, landings) = self
+            .modules
+            .entry(module.id)
+            .or_insert_with(|| (Rc::clone(module), FxHashMap::default()));
+        let landing = landings.entry(address).or_default();
+        landing.samples += 1;
+        if landing.samples == SAMPLES_BEFORE_PROBING {
+            let function = image.function_at(address)?;
+            let code = image
+                .code(&function)
+                .filter(|code| code.len() as u64 <= MAX_PROBED_FUNCTION_BYTES)?;
+            if self.cached_instructions > MAX_CACHED_INSTRUCTIONS {
+                self.listings.clear();
+                self.cached_instructions = 0;
+            }
+            let set = image.instruction_set()?;
+            let listing = self.listings.entry((module.id, function.start)).or_insert_with(|| {
+                let listing = Listing::decode(set, function.start, code);
+                self.cached_instructions += listing.instructions.len();
+                listing
+            });
+            landing.probe = listing.probe(listing.position_of(address.0)?);
+        }
+        landing.probe
+    }
+}
+
+impl Converter {
+    /// For a sample that was taken in user mode.
+    pub(super) fn landed(&mut self, task: Task, time: Nanos, registers: &Registers) -> Option<()> {
+        let Self { builder, tasks, modules, landings, .. } = self;
+        let (thread, process) = tasks.thread_and_process(builder, task, time);
+        let position = registers.get(PROGRAM_COUNTER)?;
+        let (module, in_module) = process.space.locate(RuntimeAddress(position))?;
+        let probe = landings.count(module, in_module)?;
+        let address = RuntimeAddress(probe.address(registers, position.wrapping_sub(in_module.0))?);
+        let mut row = DataAccess {
+            time,
+            thread: thread.id,
+            module: module.id,
+            instruction: FileAddress(probe.instruction),
+            address,
+            is_next: probe.is_next,
+            kind: match probe.kind {
+                Kind::Atomic => AccessKind::Atomic,
+                Kind::Store => AccessKind::Store,
+                _ => AccessKind::Load,
+            },
+            ..DataAccess::default()
+        };
+        if let Some((owner, variable)) = process.space.locate_data(address) {
+            let named = landings.named_data.entry(owner.id).or_default();
+            if named.len() < MAX_NAMED_DATA && named.insert(variable) {
+                modules.name_data(owner, variable);
+            }
+            (row.memory, row.owner, row.bias) =
+                (MemoryKind::File, Some(owner.id), address.0.wrapping_sub(variable.0));
+        } else {
+            // What lies in no mapping is no address, and must not be kept.
+            match faults::backing_at(&process.data, address.0, registers.get(STACK_POINTER)?)? {
+                (Backing::File(path), bias) => {
+                    (row.memory, row.file, row.bias) =
+                        (MemoryKind::File, Some(resources::of_file(builder, &path)), bias)
+                }
+                (Backing::Other(kind), _) => row.memory = kind,
+            }
+        }
+        builder.events.data_accesses.push(row);
+        Some(())
+    }
+
+    pub(super) fn pinpointed(&mut self, task: Task, time: Nanos, address: RuntimeAddress) {
+        let Self { builder, tasks, modules, .. } = self;
+        let (thread, process) = tasks.thread_and_process(builder, task, time);
+        if let Some((module, address)) =
+            process.space.locate(address).filter(|(module, _)| !module.is_agent())
+        {
+            let frame = modules.frame(builder, module, address);
+            builder.events.exact_samples.push(ExactSample { time, thread: thread.id, frame });
+        }
+    }
+
+    /// Asks for the machine code of each module's hottest functions.
+    pub(crate) fn keep_hot_code(&mut self) {
+        for (module, landings) in std::mem::take(&mut self.landings).modules.into_values() {
+            let samples = landings.into_iter().map(|(address, landing)| (address, landing.samples));
+            self.modules.ask_for_bodies(&module, samples.collect());
+        }
+    }
+}

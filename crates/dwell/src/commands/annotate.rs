@@ -1,0 +1,61 @@
+//! `dwell annotate`.
+
+use std::io;
+
+use clap::{Args, ValueEnum};
+use dwell_analysis::Needs;
+use dwell_analysis::views::annotate::{self, Syntax};
+use dwell_render::annotate as render;
+
+use crate::arguments::Input;
+use crate::sources::SourceFolders;
+use crate::{console, loading};
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// A part of its name is enough; the hottest by default
+    function: Option<String>,
+    /// Print JSON, with every instruction
+    #[arg(long)]
+    json: bool,
+    /// Show every instruction, and not only the hot part
+    #[arg(long)]
+    all: bool,
+    /// How to write x86-64 instructions
+    #[arg(long, default_value = "att")]
+    syntax: Dialect,
+    #[command(flatten)]
+    sources: SourceFolders,
+    #[command(flatten)]
+    input: Input,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Dialect {
+    Att,
+    Intel,
+}
+
+pub(crate) fn run(
+    Arguments { function, json, all, syntax, sources, input }: Arguments,
+) -> anyhow::Result<()> {
+    let syntax = match syntax {
+        Dialect::Att => Syntax::Att,
+        Dialect::Intel => Syntax::Intel,
+    };
+    loading::with_selection(&input, Needs::Range, |selection| {
+        let annotation = annotate::annotate(selection, function.as_deref(), syntax)?;
+        let sources = sources.read(render::source_paths(selection, &annotation));
+        if json {
+            Ok(console::print_json(&render::json(selection, &annotation, &sources))?)
+        } else {
+            Ok(console::print(&render::text(
+                selection,
+                &annotation,
+                &sources,
+                all,
+                console::width_of(io::stdout()),
+            ))?)
+        }
+    })
+}
