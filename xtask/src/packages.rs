@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::{output_of, run};
 
-pub(crate) const FOR_TESTS: [&str; 12] = [
+pub(crate) const FOR_TESTS: [&str; 13] = [
     "binutils",
     "dwz",
     "g++",
@@ -16,12 +16,14 @@ pub(crate) const FOR_TESTS: [&str; 12] = [
     "lld",
     "make",
     "mold",
+    "valgrind",
     "xz-utils",
 ];
-pub(crate) const FOR_BENCHMARKS: [&str; 14] = [
+pub(crate) const FOR_BENCHMARKS: [&str; 15] = [
     "g++",
     "gcc",
     "heaptrack",
+    "hyperfine",
     "libc6-dbg",
     "linux-perf",
     "lld",

@@ -9,10 +9,12 @@ use anyhow::{Context, ensure};
 use crate::{cargo, packages};
 
 /// The modules of the live suite that record programs.
-const TIMED_MODULES: [&str; 13] = [
+const TIMED_MODULES: [&str; 15] = [
     "accuracy::",
     "annotate::",
     "behaviour::",
+    "bench::",
+    "compare::",
     "faults::",
     "heap::",
     "lifecycle::",

@@ -6,6 +6,7 @@
 //! This crate is internal to dwell: its API may change in any release.
 
 mod blame;
+pub mod compare;
 mod fault_costs;
 mod graph;
 mod heap;

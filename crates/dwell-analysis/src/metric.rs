@@ -88,6 +88,16 @@ impl Metric {
         }
     }
 
+    /// For the heap's metrics.
+    pub(crate) fn weight_of(self, figures: &Figures) -> u64 {
+        match self {
+            Self::Allocs => figures.allocated.count(),
+            Self::PeakBytes => figures.at_peak.bytes(),
+            Self::LeakedBytes => figures.leaked.bytes(),
+            _ => figures.allocated.bytes(),
+        }
+    }
+
     pub fn table<'a>(self, selection: &Selection<'a>) -> Result<StackTable<'a>, NoSuchData> {
         let profile = selection.profile;
         if self == Self::Cpu && !profile.has_timelines() {
@@ -97,19 +107,8 @@ impl Metric {
         let mut table = StackTable::new(profile, Unit::Nanoseconds);
         let mut charger = Charger::new(profile);
         match self {
-            Self::Allocs => {
-                return of_heap(selection, Unit::Count { decimals: 0 }, |figures| {
-                    figures.allocated.count()
-                });
-            }
-            Self::AllocBytes => {
-                return of_heap(selection, Unit::Bytes, |figures| figures.allocated.bytes());
-            }
-            Self::PeakBytes => {
-                return of_heap(selection, Unit::Bytes, |figures| figures.at_peak.bytes());
-            }
-            Self::LeakedBytes => {
-                return of_heap(selection, Unit::Bytes, |figures| figures.leaked.bytes());
+            Self::Allocs | Self::AllocBytes | Self::PeakBytes | Self::LeakedBytes => {
+                return of_heap(selection, self);
             }
             Self::Faults => {
                 table.unit = Unit::Count { decimals: 0 };
@@ -171,20 +170,17 @@ impl Selection<'_> {
     }
 }
 
-fn of_heap<'a>(
-    selection: &Selection<'a>,
-    unit: Unit,
-    weight: fn(&Figures) -> u64,
-) -> Result<StackTable<'a>, NoSuchData> {
+fn of_heap<'a>(selection: &Selection<'a>, metric: Metric) -> Result<StackTable<'a>, NoSuchData> {
+    let unit = if metric == Metric::Allocs { Unit::Count { decimals: 0 } } else { Unit::Bytes };
     let (sums, mut table) = (selection.heap()?, StackTable::new(selection.profile, unit));
     if coverage::seen(selection).next().is_none() {
         return Err(NoSuchData::UnseenHeap);
     }
-    for site in sums.sites.iter().filter(|site| weight(&site.figures) > 0) {
+    for site in sums.sites.iter().filter(|site| metric.weight_of(&site.figures) > 0) {
         table.add(
             site.names,
             Charge::Stack(site.stack),
-            Weight { total: weight(&site.figures), idle: 0 },
+            Weight { total: metric.weight_of(&site.figures), idle: 0 },
         );
     }
     Ok(table)

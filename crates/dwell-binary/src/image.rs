@@ -14,10 +14,16 @@ use crate::unwind::cfi::{self, CfiSections};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ImageError {
-    #[error("{0}")]
+    #[error(transparent)]
     Io(#[from] io::Error),
     #[error("not a valid ELF file: {0}")]
-    Elf(#[from] object::Error),
+    Elf(object::Error),
+}
+
+impl From<object::Error> for ImageError {
+    fn from(error: object::Error) -> Self {
+        Self::Elf(error)
+    }
 }
 
 enum Bytes {
@@ -161,12 +167,24 @@ impl Image {
 
     /// The machine code from `address` to the end of its segment.
     pub(crate) fn code_from(&self, address: FileAddress) -> Option<&[u8]> {
+        let offsets = self.offsets_from(address)?;
+        self.bytes().get(usize::try_from(offsets.start).ok()?..usize::try_from(offsets.end).ok()?)
+    }
+
+    /// Where in the file the code at this address is.
+    pub(crate) fn offset_of(&self, address: FileAddress) -> Option<u64> {
+        Some(self.offsets_from(address)?.start)
+    }
+
+    fn offsets_from(&self, address: FileAddress) -> Option<Range<u64>> {
         let segment = self
             .segments
             .iter()
             .find(|segment| segment.executable && segment.addresses.contains(&address.0))?;
-        let start = segment.offsets.start.checked_add(address.0 - segment.addresses.start)?;
-        self.bytes().get(usize::try_from(start).ok()?..usize::try_from(segment.offsets.end).ok()?)
+        Some(
+            segment.offsets.start.checked_add(address.0 - segment.addresses.start)?
+                ..segment.offsets.end,
+        )
     }
 
     /// The machine code at these addresses.

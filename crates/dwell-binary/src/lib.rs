@@ -8,11 +8,13 @@ mod image;
 #[allow(unsafe_code)]
 mod mapped;
 mod parts;
+pub mod size;
 mod symbols;
 mod unwind;
 
 pub use image::{Image, ImageError};
 pub use parts::parts_of;
+pub use symbols::entries::Entry;
 pub use symbols::kernel::KernelSymbols;
 pub use symbols::{Function, ModuleSymbols, Named, SymbolStore};
 pub use unwind::memory::{Memory, StackCopy};

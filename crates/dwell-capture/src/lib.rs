@@ -15,6 +15,7 @@ pub mod machine;
 mod observation;
 mod perf;
 mod session;
+mod stopwatch;
 #[allow(unsafe_code)]
 mod sys;
 mod watch;
@@ -23,4 +24,5 @@ pub use convert::Loaded;
 pub use session::{
     Finished, HeapRecording, Listener, Options, Purpose, RecordError, record, run_beside,
 };
+pub use stopwatch::{Invocation, Lap, Stopwatch};
 pub use sys::launch::{Status, become_command};

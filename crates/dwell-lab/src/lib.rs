@@ -2,10 +2,13 @@
 //!
 //! This crate is internal to dwell: its API may change in any release.
 
+pub mod bench;
 pub mod cold;
 #[allow(unsafe_code)]
 mod mapping;
 pub mod prefetch;
+pub mod rounds;
+pub mod statistics;
 
 use std::fs::File;
 use std::io;

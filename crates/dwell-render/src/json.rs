@@ -26,15 +26,28 @@ pub(crate) fn list<T>(
     items.into_iter().map(convert).collect()
 }
 
+pub(crate) fn unit_key(name: &str, unit: Unit) -> String {
+    match unit {
+        Unit::Nanoseconds => format!("{name}_ns"),
+        Unit::Bytes => format!("{name}_bytes"),
+        Unit::Count { .. } => format!("{name}_count"),
+    }
+}
+
 /// The key ends in the weight's unit.
 pub(crate) fn weight(name: &str, weight: u64, unit: Unit) -> Value {
     match unit {
-        Unit::Nanoseconds => json!({ format!("{name}_ns"): weight }),
-        Unit::Bytes => json!({ format!("{name}_bytes"): weight }),
-        Unit::Count { decimals: 0 } => json!({ format!("{name}_count"): weight }),
-        Unit::Count { decimals } => {
-            json!({ format!("{name}_count"): weight as f64 / 10_u64.pow(decimals) as f64 })
+        Unit::Count { decimals: 1.. } => signed_weight(name, weight as f64, unit),
+        _ => json!({ unit_key(name, unit): weight }),
+    }
+}
+
+pub(crate) fn signed_weight(name: &str, weight: f64, unit: Unit) -> Value {
+    match unit {
+        Unit::Count { decimals: decimals @ 1.. } => {
+            json!({ unit_key(name, unit): weight.round() / 10_u64.pow(decimals) as f64 })
         }
+        _ => json!({ unit_key(name, unit): weight.round() as i64 }),
     }
 }
 

@@ -3,10 +3,13 @@
 //! This crate is internal to dwell: its API may change in any release. The JSON keys are stable.
 
 pub mod annotate;
+pub mod bench;
+pub mod diff;
 pub mod export;
 mod json;
 mod notes;
 pub mod plan;
+pub mod size;
 pub mod stat;
 pub mod terminal;
 pub mod views;

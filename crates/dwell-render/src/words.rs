@@ -4,7 +4,7 @@ use std::path::Path;
 
 use dwell_analysis::views::annotate::Kind;
 use dwell_analysis::views::place::Place;
-use dwell_analysis::{Activity, Function, PathCause, ThreadLabel};
+use dwell_analysis::{Activity, Function, Metric, PathCause, ThreadLabel, Unit};
 use dwell_format::{Cause, Ending, HeapFunction};
 
 const COMMAND_CHARACTERS: usize = 40;
@@ -178,5 +178,21 @@ pub(crate) fn thread(label: &ThreadLabel) -> String {
         format!("{} {}", label.process, label.tid.0)
     } else {
         format!("{}/{} {}", label.process, label.thread, label.tid.0)
+    }
+}
+
+pub(crate) fn metric_title(metric: Metric, unit: Unit) -> &'static str {
+    match metric {
+        Metric::Cpu if unit != Unit::Nanoseconds => "Total count",
+        Metric::Cpu => "CPU time",
+        Metric::Blocked => "Time asleep",
+        Metric::Wall => "All threads' time",
+        Metric::Path => "Critical path",
+        Metric::Held => "Time that locks kept others waiting",
+        Metric::Faults => "Page faults",
+        Metric::Allocs => "Allocations",
+        Metric::AllocBytes => "Bytes allocated",
+        Metric::PeakBytes => "Bytes live at each process's peak",
+        Metric::LeakedBytes => "Bytes not freed at exit",
     }
 }

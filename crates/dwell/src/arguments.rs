@@ -18,6 +18,12 @@ pub(crate) struct Input {
     /// The recording to read
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_RECORDING)]
     pub(crate) input: PathBuf,
+    #[command(flatten)]
+    pub(crate) filters: Filters,
+}
+
+#[derive(Args)]
+pub(crate) struct Filters {
     /// Count inlined calls as the function that they were inlined into
     #[arg(long)]
     no_inline: bool,
@@ -44,7 +50,7 @@ pub(crate) struct Input {
     focus: Option<Regex>,
 }
 
-impl Input {
+impl Filters {
     pub(crate) fn reading(&self) -> Reading {
         Reading { inlined: !self.no_inline, corrects_skid: !self.as_sampled }
     }
@@ -61,6 +67,19 @@ impl Input {
             to: self.to.map(Nanos::from),
             focus: self.focus.clone(),
         })
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Limit {
+    /// Show at most this many rows of a table; 0 shows all
+    #[arg(short = 'n', long, value_name = "ROWS")]
+    limit: Option<usize>,
+}
+
+impl Limit {
+    pub(crate) fn rows(&self) -> Option<usize> {
+        self.limit.map(|limit| if limit == 0 { usize::MAX } else { limit })
     }
 }
 

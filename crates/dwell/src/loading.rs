@@ -8,7 +8,7 @@ use anyhow::{Context, bail};
 use dwell_analysis::{Filter, HeapLoader, Loader, Needs, Profile, Reading, Selection};
 use dwell_format::{Nanos, ReadError, Reader, Span};
 
-use crate::arguments::Input;
+use crate::arguments::{Filters, Input};
 use crate::console::Progress;
 
 pub(crate) fn open(path: &Path) -> anyhow::Result<File> {
@@ -27,13 +27,22 @@ pub(crate) fn with_selection(
     needs: Needs,
     show: impl FnOnce(&Selection<'_>) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let filter = input.filter()?;
+    with_filtered(&input.input, &input.filters, needs, show)
+}
+
+pub(crate) fn with_filtered<T>(
+    path: &Path,
+    filters: &Filters,
+    needs: Needs,
+    show: impl FnOnce(&Selection<'_>) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let filter = filters.filter()?;
     let range = match needs {
         Needs::Range if filter.phases.is_empty() => filter.range(),
         Needs::Rest if filter.phases.is_empty() => Span::new(filter.range().start, Nanos::MAX),
         _ => Span::ALL,
     };
-    let (mut reader, profile) = load_file(&input.input, range, input.reading())?;
+    let (mut reader, profile) = load_file(path, range, filters.reading())?;
     let mut selection = Selection::new(&profile, &filter)?;
     if needs == Needs::HeapCalls {
         let (progress, mut loader) =
@@ -42,7 +51,7 @@ pub(crate) fn with_selection(
             loader.add(&calls);
             progress.advance(share_done);
         });
-        read.with_context(|| cannot_read(&input.input))?;
+        read.with_context(|| cannot_read(path))?;
         loader.finish();
     }
     show(&selection)
@@ -52,7 +61,16 @@ pub(crate) fn with_whole<T>(
     path: &Path,
     take: impl FnOnce(&Selection<'_>) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    take(&Selection::new(&load_file(path, Span::ALL, Reading::COARSE)?.1, &Filter::default())?)
+    with_whole_under(path, &Filter::default(), Reading::COARSE, take)
+}
+
+pub(crate) fn with_whole_under<T>(
+    path: &Path,
+    filter: &Filter,
+    reading: Reading,
+    take: impl FnOnce(&Selection<'_>) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    take(&Selection::new(&load_file(path, Span::ALL, reading)?.1, filter)?)
 }
 
 fn cannot_read(path: &Path) -> String {

@@ -12,7 +12,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use commands::{annotate, doctor, export, import, mark, prefetch, record, report, stat};
+use commands::{
+    annotate, bench, diff, doctor, export, import, mark, prefetch, record, report, size, stat,
+};
 
 /// Shows where a program's wall time went, and why.
 #[derive(Parser)]
@@ -27,6 +29,7 @@ const EXAMPLES: &str = "Examples:
   dwell report path                what the elapsed time was spent on
   dwell report cpu --callers free  who calls a function
   dwell record --heap -- ./server  record every allocation too, for `dwell report heap`
+  dwell bench --explain ./old ./new  whether a change helped, and why
   dwell export --format folded --metric wall > wall.folded";
 
 #[derive(Subcommand)]
@@ -39,6 +42,12 @@ enum Command {
     Annotate(annotate::Arguments),
     /// Run a command and count what each of its processes used
     Stat(stat::Arguments),
+    /// Compare commands on time, memory and more, and say whether they really differ
+    Bench(bench::Arguments),
+    /// Show what changed between two recordings
+    Diff(diff::Arguments),
+    /// Show what takes up a binary's bytes, or what changed between two
+    Size(size::Arguments),
     /// Run a command as a named phase of the script that is being recorded
     Mark(mark::Arguments),
     /// Load the ranges of files that a recording used, ahead of a command or beside it
@@ -77,6 +86,9 @@ fn main() -> ExitCode {
         Command::Prefetch(arguments) => commands::with_program_status(prefetch::run(&arguments)),
         Command::Report(arguments) => commands::with_own_status(report::run(arguments)),
         Command::Annotate(arguments) => commands::with_own_status(annotate::run(arguments)),
+        Command::Bench(arguments) => commands::with_own_status(bench::run(arguments)),
+        Command::Diff(arguments) => commands::with_own_status(diff::run(arguments)),
+        Command::Size(arguments) => commands::with_own_status(size::run(arguments)),
         Command::Import(arguments) => commands::with_own_status(import::run(&arguments)),
         Command::Export(arguments) => commands::with_own_status(export::run(arguments)),
         Command::Doctor(arguments) => commands::with_own_status(doctor::run(&arguments)),

@@ -2,6 +2,7 @@
 
 mod blame;
 mod cold;
+mod comparing;
 mod heap;
 mod programs;
 mod stage;
@@ -18,7 +19,7 @@ const DEFAULT_RUNS: usize = 7;
 
 type Part = (&'static str, fn(&Stage) -> anyhow::Result<()>);
 
-const PARTS: [Part; 15] = [
+const PARTS: [Part; 19] = [
     ("programs", programs::five_programs),
     ("interruptions", programs::interruptions),
     ("start", programs::start_up),
@@ -34,6 +35,10 @@ const PARTS: [Part; 15] = [
     ("faults", cold::million_faults),
     ("kernels", blame::kernels),
     ("annotate", blame::beside_objdump),
+    ("alarms", comparing::false_alarms),
+    ("power", comparing::planted_slowdown),
+    ("harness", comparing::harness),
+    ("explain", comparing::explanations),
 ];
 
 pub(crate) fn run(arguments: &[String]) -> anyhow::Result<()> {

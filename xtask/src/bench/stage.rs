@@ -84,6 +84,18 @@ impl Stage {
         self.directory.path().join(name)
     }
 
+    /// Compiles a C specimen into the stage, under its name without the ending.
+    pub(super) fn compile(&self, specimen: &str) -> anyhow::Result<()> {
+        let source = root().join("specimens").join(specimen);
+        let program = self.path(source.file_stem().context("a specimen has no name")?);
+        run(Command::new("gcc")
+            .args(["-O2", "-g", "-pthread", "-I"])
+            .arg(root().join("crates/dwell-marks/include"))
+            .arg(&source)
+            .arg("-o")
+            .arg(program))
+    }
+
     pub(super) fn levels(&self) -> &'static [Level] {
         if rustix::process::geteuid().is_root() {
             &[Level::Full, Level::User]

@@ -39,8 +39,11 @@ pub(crate) struct Holders<'a> {
 
 /// A thread that is idle on a condition variable contends for nothing.
 pub(crate) fn lock_of(wait: &SeenWait) -> Option<Lock> {
-    matches!(wait.cause, Cause::Mutex | Cause::RwLock | Cause::KernelLock | Cause::FileLock)
-        .then_some((wait.cause, wait.object))
+    is_lock(wait.cause).then_some((wait.cause, wait.object))
+}
+
+pub(crate) fn is_lock(cause: Cause) -> bool {
+    matches!(cause, Cause::Mutex | Cause::RwLock | Cause::KernelLock | Cause::FileLock)
 }
 
 /// The selected waits for locks, each with the part of it that is selected.
@@ -155,5 +158,42 @@ impl<'a> Holders<'a> {
         let waited_until =
             thread.pauses_in(span).iter().rfind(waits_for_it).map(|pause| pause.ready);
         waited_until.unwrap_or_default().max(thread.life.start).min(span.end).max(span.start)
+    }
+}
+
+/// For each thread, when it held a lock that another was waiting for.
+pub(crate) struct Holds(FxHashMap<ThreadId, Vec<(Span, ObjectId)>>);
+
+impl Holds {
+    /// Where a thread holds several, the one that it has kept others waiting for longest counts.
+    pub(crate) fn new(selection: &Selection<'_>) -> Self {
+        let mut holds: FxHashMap<ThreadId, Vec<(Span, ObjectId)>> = FxHashMap::default();
+        Holders::new(selection.profile).during_waits(selection, |held, stretch| {
+            let is_known =
+                stretch.charged_to.is_none_or(|(activity, _)| activity != Activity::Unknown);
+            holds
+                .entry(stretch.thread)
+                .or_default()
+                .extend(held.lock.1.filter(|_| is_known).map(|lock| (stretch.span, lock)));
+        });
+        for holds in holds.values_mut() {
+            holds.sort_unstable_by_key(|&(span, lock)| (span.start, lock));
+            let mut covered = Nanos::ZERO;
+            holds.retain_mut(|(span, _)| {
+                span.start = span.start.max(covered);
+                covered = covered.max(span.end);
+                !span.is_empty()
+            });
+        }
+        Self(holds)
+    }
+
+    /// The lock that the thread holds at `time`, and until when that answer stands.
+    pub(crate) fn at(&self, thread: ThreadId, time: Nanos) -> (Option<ObjectId>, Nanos) {
+        let holds = self.0.get(&thread).map_or(&[][..], Vec::as_slice);
+        match holds.get(holds.partition_point(|(span, _)| span.end <= time)) {
+            Some(&(span, lock)) if span.start <= time => (Some(lock), span.end),
+            next => (None, next.map_or(Nanos::MAX, |(span, _)| span.start)),
+        }
     }
 }

@@ -30,6 +30,7 @@ pub(crate) struct SeenWait {
 #[derive(Default)]
 pub(crate) struct Object {
     pub(crate) name: String,
+    pub(crate) kind: ResourceKind,
     pub(crate) process: Option<ProcessId>,
     pub(crate) address: Option<u64>,
     /// The processes at its far end, and since when.
@@ -147,7 +148,12 @@ impl Objects {
             Identity::InMemory(resource.process, address)
         });
         let object = *self.by_identity.entry(identity).or_insert_with(|| {
-            let mut object = Object { process: resource.process, address, ..Object::default() };
+            let mut object = Object {
+                kind: resource.kind,
+                process: resource.process,
+                address,
+                ..Object::default()
+            };
             object.name =
                 match (address, resource.name.map(|name| definitions.text(name)), known_as) {
                     (Some(address), ..) => format!("{address:#x}"),

@@ -28,6 +28,17 @@ pub enum PathCause {
     Unexplained,
 }
 
+impl PathCause {
+    /// Being preempted and being woken late both come down to there being no CPU to run on.
+    pub(crate) fn of(activity: Activity) -> Self {
+        match activity {
+            Activity::Preempted => Self::Active(Activity::AwaitingCpu),
+            Activity::Unknown => Self::Unexplained,
+            _ => Self::Active(activity),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Step<'a> {
     pub(crate) stretch: Stretch,

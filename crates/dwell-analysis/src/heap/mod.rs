@@ -76,10 +76,11 @@ impl std::ops::AddAssign for Figures {
     }
 }
 
-/// One stack in one heap, under one thread name.
+/// One stack in one heap, under one thread name and in one phase.
 pub(crate) struct Site {
     pub(crate) heap: HeapId,
     pub(crate) names: Names,
+    pub(crate) phase: Option<usize>,
     pub(crate) stack: StackId,
     pub(crate) figures: Figures,
     /// The stack that freed most of its short-lived blocks, if any did, and its lead in the vote.
@@ -127,7 +128,7 @@ pub struct HeapLoader<'s, 'a> {
     selection: &'s mut Selection<'a>,
     sums: HeapSums,
     interval: u64,
-    contexts: FxHashMap<(HeapId, Names), u32>,
+    contexts: FxHashMap<(HeapId, Names, Option<usize>), u32>,
     sites: FxHashMap<(u32, StackId), u32>,
 }
 
@@ -175,7 +176,8 @@ impl<'s, 'a> HeapLoader<'s, 'a> {
     fn play(&mut self, run: &HeapRun, calls: &[HeapCall]) {
         let context = self.selection.names_at(run.thread, run.time).map(|names| {
             let next = self.contexts.len() as u32;
-            (*self.contexts.entry((run.heap, names)).or_insert(next), names)
+            let (phase, _) = self.selection.profile.phases().at(run.thread, run.time);
+            (*self.contexts.entry((run.heap, names, phase)).or_insert(next), names, phase)
         });
         let is_in_time = self.selection.covers(run.time);
         for call in calls {
@@ -244,16 +246,17 @@ impl<'s, 'a> HeapLoader<'s, 'a> {
         &mut self,
         run: &HeapRun,
         call: &HeapCall,
-        context: Option<(u32, Names)>,
+        context: Option<(u32, Names, Option<usize>)>,
     ) -> Option<Amount> {
         let (sums, amount) = (&mut self.sums, Amount::of(call.size, self.interval));
         let heap = &mut sums.heaps[run.heap.index()];
-        let site = context.zip(call.stack).map(|((context, names), stack)| {
+        let site = context.zip(call.stack).map(|((context, names, phase), stack)| {
             let number = *self.sites.entry((context, stack)).or_insert_with(|| {
                 let (figures, freed_by, live, peak_number) = Default::default();
                 sums.sites.push(Site {
                     heap: run.heap,
                     names,
+                    phase,
                     stack,
                     figures,
                     freed_by,

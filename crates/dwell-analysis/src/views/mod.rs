@@ -2,6 +2,7 @@
 
 pub mod addresses;
 pub mod annotate;
+pub mod calls;
 pub mod faults;
 pub mod flat;
 pub mod heap;

@@ -109,7 +109,7 @@ pub fn path(selection: &Selection<'_>, places: usize) -> Result<Path, NoSuchData
     whole.finish(|cause, part| {
         if selection.is_in_focus(part.charge) {
             by_cause
-                .entry(cause.unwrap_or(active(part.activity)))
+                .entry(cause.unwrap_or(PathCause::of(part.activity)))
                 .or_default()
                 .add(part.charge, part.time);
             by_thread.add((part.thread, part.when), part.time);
@@ -140,7 +140,7 @@ pub fn path(selection: &Selection<'_>, places: usize) -> Result<Path, NoSuchData
         };
         let sums = sums.entry((part.thread, cause)).or_default();
         sums.time += part.time;
-        sums.causes.add(cause.unwrap_or(active(part.activity)), part.time);
+        sums.causes.add(cause.unwrap_or(PathCause::of(part.activity)), part.time);
         sums.stacks.add(part.charge, part.time);
         sums.when.add(part.when, part.time);
         object.inspect(|&object| sums.objects.add(object, part.time));
@@ -165,15 +165,6 @@ pub fn path(selection: &Selection<'_>, places: usize) -> Result<Path, NoSuchData
         threads: threads.collect(),
         story: story.collect(),
     })
-}
-
-/// Being preempted and being woken late both come down to there being no CPU to run on.
-fn active(activity: Activity) -> PathCause {
-    match activity {
-        Activity::Preempted => PathCause::Active(Activity::AwaitingCpu),
-        Activity::Unknown => PathCause::Unexplained,
-        _ => PathCause::Active(activity),
-    }
 }
 
 fn chapter(

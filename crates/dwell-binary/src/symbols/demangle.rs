@@ -11,7 +11,7 @@ const CLONE_SUFFIXES: [&str; 8] =
 
 /// Leaves out parameters, Rust hashes, symbol versions and clone suffixes, so that the same function
 /// has the same name in every build.
-pub(super) fn demangle(symbol: &[u8]) -> String {
+pub(crate) fn demangle(symbol: &[u8]) -> String {
     let symbol = String::from_utf8_lossy(symbol);
     if let Ok(rust) = rustc_demangle::try_demangle(&symbol)
         && is_rust(&symbol)
@@ -33,7 +33,7 @@ pub(super) fn demangle(symbol: &[u8]) -> String {
 }
 
 /// The Rust demangler also accepts simple C++ names, and names without their leading underscore.
-fn is_rust(symbol: &str) -> bool {
+pub(crate) fn is_rust(symbol: &str) -> bool {
     symbol.starts_with("_R") || symbol.starts_with("_ZN") && symbol.contains("17h")
 }
 

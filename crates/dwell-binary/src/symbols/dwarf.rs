@@ -18,6 +18,7 @@ type Slice<'a> = EndianSlice<'a, NativeEndian>;
 
 pub(super) struct DebugInfo<'a> {
     store: &'a SymbolStore,
+    dwarf: Arc<Dwarf<Slice<'a>>>,
     context: Context<Slice<'a>>,
     package: Option<DwarfPackage<Slice<'a>>>,
     module_path: PathBuf,
@@ -81,9 +82,11 @@ impl<'a> DebugInfo<'a> {
             let sections = section_reader(store, store.keep(file), Sections::Split)?;
             DwarfPackage::load(sections, EndianSlice::new(&[], NativeEndian)).ok()
         });
+        let dwarf = Arc::new(dwarf);
         Some(Self {
             store,
-            context: Context::from_dwarf(dwarf).ok()?,
+            context: Context::from_arc_dwarf(Arc::clone(&dwarf)).ok()?,
+            dwarf,
             package,
             module_path: module_path.to_owned(),
         })
@@ -125,6 +128,25 @@ impl<'a> DebugInfo<'a> {
         starts.sort_unstable();
         starts.dedup();
         starts
+    }
+
+    pub(super) fn unit_ranges(&self) -> Vec<(Range<u64>, String)> {
+        let (mut headers, mut found) = (self.dwarf.units(), Vec::new());
+        while let Ok(Some(header)) = headers.next() {
+            let Ok(unit) = self.dwarf.unit(header) else { continue };
+            let (Some(name), Ok(mut ranges)) = (unit.name, self.dwarf.unit_ranges(&unit)) else {
+                continue;
+            };
+            // A linker leaves the ranges of the code that it dropped at zero.
+            while let Ok(Some(range)) = ranges.next() {
+                found.extend(
+                    (range.begin > 0)
+                        .then(|| (range.begin..range.end, name.to_string_lossy().into_owned())),
+                );
+            }
+        }
+        found.sort_by_key(|(range, _)| range.start);
+        found
     }
 
     fn split_unit(&self, wanted: &SplitDwarfLoad<Slice<'a>>) -> Option<Dwarf<Slice<'a>>> {

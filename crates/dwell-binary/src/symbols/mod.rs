@@ -1,8 +1,9 @@
 //! Gives addresses their functions, files and lines.
 
 mod debug_file;
-mod demangle;
+pub(crate) mod demangle;
 mod dwarf;
+pub(crate) mod entries;
 pub(crate) mod kernel;
 mod symbol_table;
 
@@ -137,6 +138,16 @@ impl<'a> ModuleSymbols<'a> {
         symbol
             .map(|symbol| symbol.address..symbol.address.saturating_add(symbol.size))
             .or_else(|| self.image.function_at(address))
+    }
+
+    /// The module, then the files that hold what was stripped from it.
+    pub(crate) fn files(&self) -> impl Iterator<Item = object::File<'a>> {
+        self.symbol_files.iter().filter_map(|file| file.elf())
+    }
+
+    /// The code of each compile unit, by address.
+    pub(crate) fn unit_ranges(&self) -> Vec<(Range<u64>, String)> {
+        self.debug_info.as_ref().map(DebugInfo::unit_ranges).unwrap_or_default()
     }
 
     pub fn has_debug_info(&self) -> bool {

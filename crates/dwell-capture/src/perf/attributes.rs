@@ -138,6 +138,21 @@ pub(crate) fn counter(source: Source, with_kernel: bool) -> perf_event_attr {
     attributes
 }
 
+/// A counter without a ring, whose total over all descendants is read from its descriptor.
+pub(crate) fn total(source: Source, with_kernel: bool) -> perf_event_attr {
+    let mut attributes = counter(source, with_kernel);
+    attributes.set_inherit_stat(0);
+    attributes
+}
+
+/// The same, for only the programs that descendants execute.
+pub(crate) fn total_of_programs(source: Source) -> perf_event_attr {
+    let mut attributes = total(source, false);
+    attributes.set_disabled(1);
+    attributes.set_enable_on_exec(1);
+    attributes
+}
+
 /// An event that is not inherited. Without one, the kernel may swap the first thread's counters with a
 /// child's at a switch, and pair them up wrongly as it does.
 pub(crate) fn anchor() -> perf_event_attr {

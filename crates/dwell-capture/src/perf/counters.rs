@@ -1,4 +1,4 @@
-//! The counters of `dwell stat`, and the exact count of minor faults beside their samples.
+//! The counters of `dwell stat` and `dwell bench`, and the exact count of minor faults beside their samples.
 //!
 //! Each event has a ring of its own: exiting threads write their totals from any CPU, and the kernel
 //! serialises those writes only for one event at a time.
@@ -7,9 +7,10 @@ use dwell_format::{Counter, LossKind, Pid};
 use perf_event_open_sys::bindings::*;
 
 use super::attributes::{self, Source};
-use super::pmu::CoreKind;
+use super::pmu::{self, CoreKind};
 use super::record::Role;
-use super::streams::Stream;
+use super::streams::{Stream, open_event};
+use crate::sys::event::Event;
 
 const RING_SIZE: usize = 32 << 10;
 const SOFTWARE: [(Counter, u32); 2] = [
@@ -52,4 +53,58 @@ pub(crate) fn open(
     let first_cpu = cores.first().and_then(|core| core.cpus.first());
     let anchor = first_cpu.and_then(|&cpu| open_one(attributes::anchor(), Role::Scheduling, cpu));
     software.into_iter().chain(hardware).flatten().flatten().chain(anchor).collect()
+}
+
+/// Counts what the children of one process execute, run by run.
+pub(crate) struct RunCounters(Vec<RunCounter>);
+
+struct RunCounter {
+    counter: Counter,
+    /// One for each kind of core, with its last reading: the count, the time enabled and the time counting.
+    events: Vec<(Event, [u64; 3])>,
+}
+
+impl RunCounters {
+    pub(crate) fn of_hardware(parent: Pid) -> Self {
+        let cores = pmu::core_kinds(&pmu::online_cpus().unwrap_or_default());
+        let open = |(counter, config): (Counter, u32)| {
+            let event = |core: &CoreKind| {
+                Some((
+                    open_event(attributes::total_of_programs(core.source(config)), parent, None)
+                        .ok()?,
+                    [0; 3],
+                ))
+            };
+            Some(RunCounter { counter, events: cores.iter().map(event).collect::<Option<_>>()? })
+        };
+        Self(
+            HARDWARE
+                .into_iter()
+                .filter(|&(counter, _)| counter != Counter::Branches)
+                .filter_map(open)
+                .collect(),
+        )
+    }
+
+    pub(crate) fn has(&self, wanted: Counter) -> bool {
+        self.0.iter().any(|one| one.counter == wanted)
+    }
+
+    /// A counter that had to share the hardware is scaled up, and one that never got it is left out.
+    pub(crate) fn since_last(&mut self) -> Vec<(Counter, u64)> {
+        let read = |RunCounter { counter, events }: &mut RunCounter| {
+            let (mut count, mut enabled, mut counting) = (0, 0, 0);
+            for (event, last) in events {
+                let now: [u64; 3] = *event.read().ok()?.first_chunk()?;
+                let before = std::mem::replace(last, now);
+                let step = |field: usize| now[field].saturating_sub(before[field]);
+                (count, enabled, counting) =
+                    (count + step(0), enabled.max(step(1)), counting + step(2));
+            }
+            (counting > 0).then(|| {
+                (*counter, (count as f64 * (enabled as f64 / counting as f64).max(1.0)) as u64)
+            })
+        };
+        self.0.iter_mut().filter_map(read).collect()
+    }
 }

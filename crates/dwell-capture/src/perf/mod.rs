@@ -5,6 +5,7 @@ mod closing;
 pub(crate) mod counters;
 pub(crate) mod drain;
 pub(crate) mod pmu;
+pub(crate) mod probes;
 mod record;
 pub(crate) mod streams;
 pub(crate) mod tracefs;

@@ -1,7 +1,7 @@
 //! The ids and field positions of tracepoints, which differ between kernels.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 
@@ -9,6 +9,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags};
 
 const MOUNT_POINTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
+const UPROBES: &str = "../uprobe_events";
 /// The kernel gives the first pid namespace this fixed inode number.
 const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
@@ -45,7 +46,7 @@ impl Tracefs {
         let root = rustix::mount::fsmount(
             &context,
             FsMountFlags::FSMOUNT_CLOEXEC,
-            MountAttrFlags::MOUNT_ATTR_RDONLY,
+            MountAttrFlags::empty(),
         )?;
         Ok(Self(rustix::fs::openat(&root, "events", flags, Mode::empty())?))
     }
@@ -76,14 +77,31 @@ impl Tracefs {
         })
     }
 
+    pub(crate) fn id(&self, tracepoint: &str) -> io::Result<u64> {
+        self.format(tracepoint)?.id()
+    }
+
+    /// Their names, as `GROUP/EVENT`.
+    pub(crate) fn uprobes(&self) -> io::Result<Vec<String>> {
+        let definitions = io::read_to_string(self.file(UPROBES, OFlags::RDONLY)?)?;
+        Ok(definitions
+            .lines()
+            .filter_map(|line| Some(line.split_once(':')?.1.split(' ').next()?.to_owned()))
+            .collect())
+    }
+
+    /// Adds or removes one. Opening the file to truncate it would remove everybody's.
+    pub(crate) fn change_uprobes(&self, command: &str) -> io::Result<()> {
+        self.file(UPROBES, OFlags::WRONLY | OFlags::APPEND)?
+            .write_all(format!("{command}\n").as_bytes())
+    }
+
     fn format(&self, tracepoint: &str) -> io::Result<Format> {
-        let file = rustix::fs::openat(
-            &self.0,
-            format!("{tracepoint}/format"),
-            OFlags::CLOEXEC,
-            Mode::empty(),
-        )?;
-        io::read_to_string(File::from(file)).map(Format)
+        io::read_to_string(self.file(&format!("{tracepoint}/format"), OFlags::RDONLY)?).map(Format)
+    }
+
+    fn file(&self, path: &str, flags: OFlags) -> io::Result<File> {
+        Ok(rustix::fs::openat(&self.0, path, flags | OFlags::CLOEXEC, Mode::empty())?.into())
     }
 }
 

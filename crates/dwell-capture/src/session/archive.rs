@@ -4,11 +4,12 @@ use std::io::{self, Write};
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, OnceLock};
 
-use dwell_format::{Builder, Nanos, Outcome, Writer};
+use dwell_format::{Builder, CallCount, Nanos, Outcome, Writer};
 
 use super::Listener;
 use crate::convert::{Converter, Root};
 use crate::lanes::Inbox;
+use crate::perf::probes::Calls;
 use crate::sys;
 use crate::watch::Batch;
 use crate::watch::stack_layouts::StackLayouts;
@@ -43,7 +44,7 @@ impl<W: Write> Archive<W> {
         (batches, mut inbox): (Receiver<Batch>, Option<Inbox<'_>>),
         root: &OnceLock<Root>,
         layouts: Arc<StackLayouts>,
-        outcome: &OnceLock<Outcome>,
+        outcome: &OnceLock<(Outcome, Vec<Calls>)>,
         listener: &impl Listener,
         is_interrupted: impl Fn() -> bool,
     ) -> io::Result<W> {
@@ -90,7 +91,11 @@ impl<W: Write> Archive<W> {
         }
         converter.keep_hot_code();
         converter.exchange_names();
-        let outcome = outcome.wait();
+        let (outcome, calls) = outcome.wait();
+        for Calls { function, count } in calls {
+            let function = converter.builder.string(function);
+            converter.builder.definitions.call_counts.push(CallCount { function, calls: *count });
+        }
         converter.close_accounts(outcome.end);
         converter.describe_files(listener.loaded(), sys::now() - root.start);
         converter.builder.definitions.outcome.push(outcome.clone());

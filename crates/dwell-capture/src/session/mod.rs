@@ -23,6 +23,7 @@ use crate::convert::{Loaded, Root};
 use crate::lanes::Station;
 use crate::observation::Task;
 use crate::perf::drain::Drain;
+use crate::perf::probes::Probes;
 use crate::sys;
 use crate::sys::event::Event;
 use crate::sys::launch::{Child, Status};
@@ -48,6 +49,8 @@ pub struct Options {
     pub access: Access,
     /// Stop recording after this long. The command runs on.
     pub duration: Option<Duration>,
+    /// The functions whose calls are counted.
+    pub counted_functions: Vec<String>,
     /// What every view should say of how the run was set up.
     pub notices: Vec<String>,
 }
@@ -64,6 +67,8 @@ pub enum Purpose {
     },
     /// Counters and the ledger, without any stacks.
     Count,
+    /// Marks and the ledger, without any stacks.
+    Phases,
 }
 
 #[derive(Clone, Copy)]
@@ -124,6 +129,7 @@ pub fn record<W: Write + Send>(
     listener: &impl Listener,
 ) -> Result<Finished<W>, RecordError> {
     let mut notices = options.notices.clone();
+    let mut probes = prepare::probes(options, &mut notices)?;
     let station = prepare::station(options.purpose, &mut notices)?;
     let signals = Signals::take_over()?;
     let address = station.as_ref().map(|station| signals.path_to(station.hub.descriptor()));
@@ -139,6 +145,7 @@ pub fn record<W: Write + Send>(
 
     sys::memory::keep_freed_buffers();
     let prepared = prepare::prepare(options, pid, notices)?;
+    probes.iter_mut().try_for_each(|probes| probes.attach(pid)).map_err(prepare::cannot_count)?;
     let archive = Archive::create(out, prepared.builder).map_err(RecordError::Output)?;
     let rings: Vec<Arc<Event>> =
         prepared.streams.iter().filter_map(|stream| stream.owner()).collect();
@@ -200,17 +207,22 @@ pub fn record<W: Write + Send>(
         let _ = watcher.join();
         drop(rings);
 
+        let calls = probes.take().map(Probes::finish).unwrap_or_default();
         let outlived = Outcome { end, ..Outcome::default() };
         if !has_exited {
-            outcome.get_or_init(|| outlived.clone());
+            outcome.get_or_init(|| (outlived.clone(), calls.clone()));
             shared.drain().close();
             await_exit(&child, &signals, None, &[], || {});
         }
         let reaped = child.reap();
         outcome.get_or_init(|| {
-            reaped
-                .as_ref()
-                .map_or(outlived, |(status, usage)| outcome_of(end, *status, usage, root))
+            let at_gate = root.scheduler_totals.running;
+            (
+                reaped
+                    .as_ref()
+                    .map_or(outlived, |(status, usage)| outcome_of(end, *status, usage, at_gate)),
+                calls,
+            )
         });
         shared.drain().close();
         let output =
@@ -233,13 +245,18 @@ fn program_name(options: &Options) -> String {
     String::from_utf8_lossy(&path[..path.len().min(NAME_BYTES)]).into_owned()
 }
 
-fn outcome_of(end: Nanos, status: Status, usage: &libc::rusage, root: &Root) -> Outcome {
+/// `at_gate` is the CPU time from before the command was let go, which was dwell's doing.
+pub(crate) fn outcome_of(
+    end: Nanos,
+    status: Status,
+    usage: &libc::rusage,
+    at_gate: Nanos,
+) -> Outcome {
     let nanos = |time: libc::timeval| {
         Nanos(time.tv_sec as u64).times(1_000_000_000) + Nanos(time.tv_usec as u64).times(1000)
     };
     let (user, kernel) = (nanos(usage.ru_utime), nanos(usage.ru_stime));
-    // The child's wait at the gate was dwell's doing.
-    let recorded = user + kernel - root.scheduler_totals.running;
+    let recorded = user + kernel - at_gate;
     let user_time = recorded.scaled(user.0, (user + kernel).0);
     let (exit_code, signal) = match status {
         Status::Exited(code) => (Some(code.into()), None),

@@ -11,6 +11,7 @@ use crate::lanes::Station;
 use crate::perf::attributes::Source;
 use crate::perf::counters;
 use crate::perf::pmu::{self, CoreKind};
+use crate::perf::probes::Probes;
 use crate::perf::streams::{MINOR_FAULT_PERIOD, Plan, Stream, StreamError};
 use crate::perf::tracefs::Tracefs;
 use crate::{agent, machine};
@@ -47,6 +48,26 @@ pub(super) fn station(
             .map_err(|error| notices.push(format!("No phase marks: {}.", trouble(error))))
             .ok()),
     }
+}
+
+pub(super) fn probes(
+    options: &Options,
+    notices: &mut Vec<String>,
+) -> Result<Option<Probes>, RecordError> {
+    let Some(program) = options.command.first().filter(|_| !options.counted_functions.is_empty())
+    else {
+        return Ok(None);
+    };
+    if machine::best_access().map_err(refusal)?.min(options.access) != Access::Full {
+        return Err(cannot_count("that needs the `full` access level; see `dwell doctor`"));
+    }
+    let probes = Probes::define(&options.counted_functions, program).map_err(cannot_count)?;
+    notices.extend(probes.notices());
+    Ok(Some(probes))
+}
+
+pub(super) fn cannot_count(why: impl std::fmt::Display) -> RecordError {
+    RecordError::Unsupported(format!("cannot count calls: {why}"))
 }
 
 /// What the program gets in its environment.

@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
 
 use rustix::process::{Pid, WaitId, WaitIdOptions};
@@ -20,6 +21,12 @@ pub enum Status {
 }
 
 impl Status {
+    pub(super) fn from_raw(raw: i32) -> Self {
+        let status = ExitStatus::from_raw(raw);
+        let exited = || Self::Exited(status.code().unwrap_or(0) as u8);
+        status.signal().map_or_else(exited, |signal| Self::Signalled(signal as u8))
+    }
+
     /// The status as a shell reports it.
     pub fn code(self) -> u8 {
         match self {
@@ -30,14 +37,16 @@ impl Status {
 }
 
 /// A command's words and environment as `execvpe` takes them.
-struct Execution {
+pub(crate) struct Execution {
+    /// Absent where the first word is to be looked up.
+    program: Option<CString>,
     _strings: [Vec<CString>; 2],
     pointers: [Vec<*const libc::c_char>; 2],
 }
 
 impl Execution {
     /// `variables` are added to dwell's own environment.
-    fn new(command: &[OsString], variables: &[(&str, OsString)]) -> io::Result<Self> {
+    pub(crate) fn new(command: &[OsString], variables: &[(&str, OsString)]) -> io::Result<Self> {
         command.first().ok_or(io::ErrorKind::InvalidInput)?;
         let kept =
             std::env::vars_os().filter(|(name, _)| variables.iter().all(|(set, _)| name != set));
@@ -54,7 +63,31 @@ impl Execution {
         let pointers = strings
             .each_ref()
             .map(|list| list.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect());
-        Ok(Self { _strings: strings, pointers })
+        Ok(Self { program: None, _strings: strings, pointers })
+    }
+
+    pub(crate) fn of_program(self, program: &Path) -> io::Result<Self> {
+        Ok(Self { program: Some(CString::new(program.as_os_str().as_bytes())?), ..self })
+    }
+
+    /// Starts the program as a child, without copying this process.
+    pub(super) fn spawn(&self) -> io::Result<libc::pid_t> {
+        let (program, mut child) = (self.program.as_ref().ok_or(io::ErrorKind::InvalidInput)?, 0);
+        let [arguments, environment] = self.pointers.each_ref().map(|list| list.as_ptr().cast());
+        // SAFETY: Both lists end with a null pointer, their strings outlive the call, and it changes none of them.
+        match unsafe {
+            libc::posix_spawn(
+                &mut child,
+                program.as_ptr(),
+                std::ptr::null(),
+                std::ptr::null(),
+                arguments,
+                environment,
+            )
+        } {
+            0 => Ok(child),
+            errno => Err(io::Error::from_raw_os_error(errno)),
+        }
     }
 
     /// # Safety
@@ -133,16 +166,18 @@ impl Child {
     }
 
     pub(crate) fn reap(&self) -> io::Result<(Status, libc::rusage)> {
-        let mut raw = 0;
-        // SAFETY: All-zero bytes are a valid `rusage`, and the call writes only to its two arguments.
-        let usage = unsafe {
-            let mut usage = std::mem::zeroed();
-            check(libc::wait4(self.pid.as_raw_pid(), &mut raw, 0, &mut usage))?;
-            usage
-        };
-        let status = ExitStatus::from_raw(raw);
-        let exited = || Status::Exited(status.code().unwrap_or(0) as u8);
-        Ok((status.signal().map_or_else(exited, |signal| Status::Signalled(signal as u8)), usage))
+        wait_for(self.pid.as_raw_pid()).map(|(raw, usage)| (Status::from_raw(raw), usage))
+    }
+}
+
+/// The child's raw status, and the totals of it and the children that it waited for.
+pub(super) fn wait_for(child: libc::pid_t) -> io::Result<(i32, libc::rusage)> {
+    let mut raw = 0;
+    // SAFETY: All-zero bytes are a valid `rusage`, and the call writes only to its two arguments.
+    unsafe {
+        let mut usage = std::mem::zeroed();
+        check(libc::wait4(child, &mut raw, 0, &mut usage))?;
+        Ok((raw, usage))
     }
 }
 

@@ -7,6 +7,7 @@ pub(crate) mod memory;
 pub(crate) mod priority;
 pub(crate) mod ring;
 pub(crate) mod signals;
+pub(crate) mod spawner;
 mod witness;
 
 use std::io;

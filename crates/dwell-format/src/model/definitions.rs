@@ -35,6 +35,7 @@ tables! {
         23 loaded_ranges: LoadedRange,
         24 bodies: Body,
         25 symbols: Symbol,
+        26 call_counts: CallCount,
     }
 }
 
@@ -226,6 +227,12 @@ rows! {
         /// A multiplexed counter counted for only `counting` out of `enabled`.
         4 enabled: Nanos,
         5 counting: Nanos,
+    }
+
+    /// How often the instruction at which a function, or one copy of it, begins was reached in the whole run.
+    pub struct CallCount {
+        1 function: StringId,
+        2 calls: u64,
     }
 
     /// Something that threads wait for.

@@ -2,6 +2,7 @@
 //! control codes and lines from overflowing.
 
 pub(crate) mod chart;
+mod markdown;
 pub mod numbers;
 mod table;
 pub mod text;
@@ -31,11 +32,17 @@ pub(crate) enum Emphasis {
 pub struct Screen {
     width: usize,
     text: String,
+    is_markdown: bool,
 }
 
 impl Screen {
     pub fn new(width: usize) -> Self {
-        Self { width: width.max(MIN_WIDTH), text: String::new() }
+        Self { width: width.max(MIN_WIDTH), text: String::new(), is_markdown: false }
+    }
+
+    /// Its headings, paragraphs and tables come out as Markdown.
+    pub fn markdown() -> Self {
+        Self { is_markdown: true, ..Self::new(0) }
     }
 
     pub fn into_text(self) -> String {
@@ -93,12 +100,27 @@ impl Screen {
     }
 
     pub fn table(&mut self, table: &Table) {
+        if self.is_markdown {
+            self.gap();
+            return self.text.push_str(&table.markdown());
+        }
         for (style, line) in table.lines(self.width) {
             self.line(style, &line);
         }
     }
 
     fn wrapped(&mut self, style: Style, mark: &str, prose: &str) {
+        if self.is_markdown {
+            self.gap();
+            let mark = if style == HEADING {
+                "### "
+            } else if style == WARNING {
+                "> "
+            } else {
+                ""
+            };
+            return self.text.push_str(&format!("{mark}{}\n", markdown::escaped(prose)));
+        }
         let indent = " ".repeat(mark.len());
         let options = textwrap::Options::new(self.width.min(MAX_PROSE_WIDTH))
             .initial_indent(mark)

@@ -81,6 +81,14 @@ pub fn weight(weight: u64, unit: Unit) -> String {
     }
 }
 
+/// A change in a weight.
+pub fn signed(change: f64, unit: Unit) -> String {
+    match change.abs().round() as u64 {
+        0 => "0".to_owned(),
+        size => format!("{}{}", if change < 0.0 { '-' } else { '+' }, weight(size, unit)),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

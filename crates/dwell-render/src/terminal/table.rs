@@ -3,7 +3,7 @@
 use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
-use super::{QUIET, text};
+use super::{QUIET, markdown, text};
 
 const GAP: &str = "  ";
 /// Below this, columns are dropped from the right instead.
@@ -31,12 +31,35 @@ impl Column {
 
 pub struct Table {
     columns: Vec<Column>,
+    headings: Vec<String>,
     rows: Vec<Vec<String>>,
 }
 
 impl Table {
     pub fn new(columns: impl IntoIterator<Item = Column>) -> Self {
-        Self { columns: columns.into_iter().collect(), rows: Vec::new() }
+        let columns: Vec<Column> = columns.into_iter().collect();
+        Self {
+            headings: columns.iter().map(|column| column.heading().to_owned()).collect(),
+            columns,
+            rows: Vec::new(),
+        }
+    }
+
+    /// For headings that are known only at run time.
+    pub fn name_columns(&mut self, first: usize, names: impl IntoIterator<Item = String>) {
+        for (heading, name) in self.headings.iter_mut().skip(first).zip(names) {
+            *heading = text::printable(&name).into_owned();
+        }
+    }
+
+    pub(super) fn markdown(&self) -> String {
+        let rule = self
+            .columns
+            .iter()
+            .map(|column| if matches!(column, Column::Number(_)) { "--:" } else { "---" });
+        let rows = self.rows.iter().map(|row| markdown::row(row.iter().map(String::as_str)));
+        let head = [markdown::row(self.headings.iter().map(String::as_str)), markdown::row(rule)];
+        head.into_iter().filter(|_| !self.rows.is_empty()).chain(rows).collect()
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
@@ -60,7 +83,7 @@ impl Table {
             }
             line.trim_end().to_owned()
         };
-        let headings = Some(line(&mut self.columns.iter().map(|column| column.heading())))
+        let headings = Some(line(&mut self.headings.iter().map(String::as_str)))
             .filter(|line| !line.is_empty());
         let rows = self
             .rows
@@ -71,7 +94,7 @@ impl Table {
 
     /// Zero for a column that is empty or has no room.
     fn widths(&self, line_width: usize) -> Vec<usize> {
-        let natural = |(index, column): (usize, &Column)| {
+        let natural = |(index, heading): (usize, &String)| {
             let widest = self
                 .rows
                 .iter()
@@ -79,9 +102,9 @@ impl Table {
                 .map(|cell| cell.width())
                 .max()
                 .unwrap_or(0);
-            if widest == 0 { 0 } else { widest.max(column.heading().width()) }
+            if widest == 0 { 0 } else { widest.max(heading.width()) }
         };
-        let mut widths: Vec<usize> = self.columns.iter().enumerate().map(natural).collect();
+        let mut widths: Vec<usize> = self.headings.iter().enumerate().map(natural).collect();
         let used = |widths: &[usize]| {
             widths.iter().filter(|&&width| width > 0).map(|width| width + GAP.len()).sum::<usize>()
         };

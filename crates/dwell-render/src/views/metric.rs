@@ -1,11 +1,11 @@
 //! `report cpu`, and any view under `--metric`: one metric's stacks and nothing else.
 
-use dwell_analysis::{Metric, Needs, Selection, Unit};
+use dwell_analysis::{Metric, Needs, Selection};
 use serde_json::{Value, json};
 
-use super::{Options, View, ViewError, kinds, stacks};
+use super::{Options, View, ViewError, calls, kinds, stacks};
 use crate::terminal::{Screen, numbers};
-use crate::{json, notes};
+use crate::{json, notes, words};
 
 pub(super) const CPU_VIEW: View = View {
     name: "cpu",
@@ -29,22 +29,13 @@ pub(super) fn text(
     screen: &mut Screen,
 ) -> Result<(), ViewError> {
     let table = metric.table(selection)?;
-    let title = match metric {
-        Metric::Cpu if table.unit != Unit::Nanoseconds => "Total count",
-        Metric::Cpu => "CPU time",
-        Metric::Blocked => "Time asleep",
-        Metric::Wall => "All threads' time",
-        Metric::Path => "Critical path",
-        Metric::Held => "Time that locks kept others waiting",
-        Metric::Faults => "Page faults",
-        Metric::Allocs => "Allocations",
-        Metric::AllocBytes => "Bytes allocated",
-        Metric::PeakBytes => "Bytes live at each process's peak",
-        Metric::LeakedBytes => "Bytes not freed at exit",
-    };
+    let title = words::metric_title(metric, table.unit);
     let total = if options.shows_idle { table.total().total } else { table.total().without_idle() };
     screen.heading(&format!("{title}: {}", numbers::weight(total, table.unit)));
     stacks::text(&table, options, screen)?;
+    if metric == Metric::Cpu {
+        calls::text(selection, screen);
+    }
     notes::metric_warnings(metric, selection).iter().for_each(|warning| screen.warning(warning));
     Ok(())
 }
@@ -57,6 +48,7 @@ pub(super) fn json(
     Ok(json::merge([
         json!({ "metric": metric.name() }),
         stacks::json(&metric.table(selection)?, options)?,
+        if metric == Metric::Cpu { calls::json(selection) } else { Value::Null },
         json!({ "warnings": notes::metric_warnings(metric, selection) }),
     ]))
 }

@@ -1,5 +1,6 @@
 //! The views of `dwell report`. A new one is a file here and a line in `VIEWS`.
 
+mod calls;
 mod faults;
 mod heap;
 mod io;
@@ -128,7 +129,7 @@ fn say_what_is_borrowed(screen: &mut Screen, borrowed: Nanos, whole: Nanos) {
     }
 }
 
-fn say_what_is_left_out(screen: &mut Screen, shown: usize, all: usize) {
+pub(crate) fn say_what_is_left_out(screen: &mut Screen, shown: usize, all: usize) {
     if all > shown {
         screen.aside(&format!(
             "{} not shown; --limit 0 shows all.",

@@ -77,6 +77,7 @@ fn text(
     screen.heading("Top code");
     stacks::flat_text(&cpu, Grouping::Function, options.limit.unwrap_or(CODE_ROWS), true, screen);
     super::kinds::sentence(selection).iter().for_each(|sentence| screen.aside(sentence));
+    super::calls::text(selection, screen);
     let waits = waits::rows(selection)?;
     if !waits.is_empty() {
         screen.heading("Top waits");
@@ -268,5 +269,9 @@ fn json(selection: &Selection<'_>, _options: &Options) -> Result<Value, ViewErro
         "inferred_blocked": of_blocked(quality.blocked_inferred),
         "kernel_counted_cpu_ns": quality.cpu_check.map(|(_, kernel)| kernel.0),
     });
-    Ok(json::merge([summary, json::weight("cpu", cpu.total().total, cpu.unit)]))
+    Ok(json::merge([
+        summary,
+        json::weight("cpu", cpu.total().total, cpu.unit),
+        super::calls::json(selection),
+    ]))
 }

@@ -1,6 +1,8 @@
 //! One file for each command, and the exit statuses that they share.
 
 pub(crate) mod annotate;
+pub(crate) mod bench;
+pub(crate) mod diff;
 pub(crate) mod doctor;
 pub(crate) mod export;
 pub(crate) mod import;
@@ -8,6 +10,7 @@ pub(crate) mod mark;
 pub(crate) mod prefetch;
 pub(crate) mod record;
 pub(crate) mod report;
+pub(crate) mod size;
 pub(crate) mod stat;
 
 use std::ffi::OsString;

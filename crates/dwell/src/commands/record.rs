@@ -45,6 +45,12 @@ pub(crate) struct Arguments {
     /// Count every system call, with its errors and latency; needs the `full` access level
     #[arg(long)]
     syscalls: bool,
+    /// Count this function's calls exactly; FILE:FUNCTION for a file that the command does not link; needs `full`
+    #[arg(long, value_name = "FUNCTION")]
+    count_calls: Vec<String>,
+    /// For `bench --phase`: take no samples
+    #[arg(long, hide = true)]
+    marks_only: bool,
     /// Sample by the clock even where there is a cycle counter
     #[arg(long)]
     clock: bool,
@@ -93,6 +99,8 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
         cold,
         all_faults,
         syscalls,
+        count_calls,
+        marks_only,
         clock,
         quiet,
         program,
@@ -124,8 +132,14 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
         free_stacks,
         all_faults,
     };
-    let options =
-        Options { access: program.access(), command: program.command, purpose, duration, notices };
+    let options = Options {
+        access: program.access(),
+        command: program.command,
+        purpose: if marks_only { Purpose::Phases } else { purpose },
+        duration,
+        counted_functions: count_calls,
+        notices,
+    };
     let observer = Observer {
         destination: &destination,
         eviction,

@@ -8,7 +8,7 @@ use dwell_analysis::Metric;
 use dwell_analysis::views::flat::Grouping;
 use dwell_render::views::{Layout, Options, VIEWS, View};
 
-use crate::arguments::{Input, metric_parser, wrong_usage};
+use crate::arguments::{Input, Limit, metric_parser, wrong_usage};
 use crate::{console, loading};
 
 #[derive(Args)]
@@ -19,9 +19,8 @@ pub(crate) struct Arguments {
     /// Print JSON, with every row
     #[arg(long)]
     json: bool,
-    /// Show at most this many rows of a table; 0 shows all
-    #[arg(short = 'n', long, value_name = "ROWS")]
-    limit: Option<usize>,
+    #[command(flatten)]
+    limit: Limit,
     /// Include threads that only wait for work
     #[arg(long)]
     idle: bool,
@@ -83,13 +82,7 @@ pub(crate) fn run(
         )
         .into());
     }
-    let options = Options {
-        layout,
-        metric,
-        limit: limit.map(|limit| if limit == 0 { usize::MAX } else { limit }),
-        shows_idle: idle,
-        by_kind,
-    };
+    let options = Options { layout, metric, limit: limit.rows(), shows_idle: idle, by_kind };
     loading::with_selection(&input, view.needs(&options), |selection| {
         if json {
             Ok(console::print_json(&view.json(selection, &options)?)?)

@@ -39,6 +39,7 @@ pub(crate) fn run(Arguments { json, output, program }: Arguments) -> anyhow::Res
         command: program.command,
         purpose: Purpose::Count,
         duration: None,
+        counted_functions: Vec::new(),
         notices: Vec::new(),
     };
     let finished = dwell_capture::record(&options, Vec::new(), &Silent)

@@ -5,6 +5,8 @@
 mod accuracy;
 mod annotate;
 mod behaviour;
+mod bench;
+mod compare;
 mod faults;
 mod files;
 mod heap;
@@ -16,6 +18,7 @@ mod mishaps;
 mod names;
 mod phases;
 mod reports;
+mod size;
 mod stacks;
 mod stat;
 mod waiting;

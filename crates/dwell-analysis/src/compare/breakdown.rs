@@ -1,0 +1,313 @@
+//! One metric of one recording, by cause, function, phase and file at once.
+
+use std::collections::BTreeMap;
+
+use dwell_format::{Nanos, ResourceKind, Span, ThreadId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::fault_costs;
+use crate::graph::charger::{Charger, Stretch};
+use crate::graph::holders::{Holders, Holds};
+use crate::graph::objects::ObjectId;
+use crate::graph::path::{self, PathCause};
+use crate::metric::{Metric, NoSuchData};
+use crate::profile::Profile;
+use crate::selection::Selection;
+use crate::symbols::Function;
+use crate::table::{StackTable, Unit};
+use crate::timeline::{Activity, Charge, Pause};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Cause {
+    Time(PathCause),
+    MajorFault,
+    MinorFault,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Item {
+    pub cause: Option<Cause>,
+    /// The innermost that is the program's own.
+    pub function: Option<String>,
+    pub phase: Option<String>,
+    /// The file that was waited for or faulted in.
+    pub file: Option<String>,
+    /// The lock that was waited for, or that was held while others waited.
+    pub lock: Option<String>,
+}
+
+/// A weight, and the variance that sampling gives it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Estimate {
+    pub weight: f64,
+    pub variance: f64,
+}
+
+impl std::ops::AddAssign for Estimate {
+    fn add_assign(&mut self, other: Self) {
+        *self =
+            Self { weight: self.weight + other.weight, variance: self.variance + other.variance };
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Breakdown {
+    pub unit: Unit,
+    pub items: BTreeMap<Item, Estimate>,
+    /// Self and inclusive weight. Kernel functions end in `_[k]`.
+    pub functions: BTreeMap<String, [Estimate; 2]>,
+    /// Samples only divide a total that is known, so a row that has all of them has no noise.
+    pub(super) is_total_exact: bool,
+    /// For each function that is known only by its address, its module's build id.
+    pub(super) unnamed: BTreeMap<String, String>,
+    /// The file name of the first executable.
+    pub(super) program: Option<String>,
+}
+
+/// An item, still in one profile's own numbers.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Place {
+    cause: Option<Cause>,
+    phase: Option<usize>,
+    object: Option<ObjectId>,
+    held: Option<ObjectId>,
+    file: Option<dwell_format::ResourceId>,
+    is_borrowed: bool,
+}
+
+type Weights = FxHashMap<(Place, Charge), Estimate>;
+
+impl Breakdown {
+    pub fn of(metric: Metric, selection: &Selection<'_>) -> Result<Self, NoSuchData> {
+        let (profile, table) = (selection.profile, metric.table(selection)?);
+        let mut weights = Weights::default();
+        match metric {
+            _ if !profile.has_timelines() => of_table(&table, &mut weights),
+            Metric::Cpu | Metric::Blocked | Metric::Wall | Metric::Path | Metric::Held => {
+                of_time(metric, selection, &mut weights)
+            }
+            Metric::Faults => of_faults(selection, &mut weights)?,
+            Metric::Allocs | Metric::AllocBytes | Metric::PeakBytes | Metric::LeakedBytes => {
+                of_heap(metric, selection, &mut weights)?
+            }
+        }
+        let modules = &profile.definitions.modules;
+        let program = modules.iter().find(|module| module.kind == dwell_format::ModuleKind::File);
+        let mut breakdown = Self {
+            unit: table.unit,
+            items: BTreeMap::new(),
+            functions: BTreeMap::new(),
+            is_total_exact: table.unit == Unit::Nanoseconds,
+            unnamed: BTreeMap::new(),
+            program: program.map(|module| crate::symbols::file_name(&module.path)),
+        };
+        let (functions, mut sums) =
+            (profile.symbols.functions(), FxHashMap::<usize, [Estimate; 2]>::default());
+        for ((place, charge), estimate) in weights {
+            *breakdown.items.entry(item(profile, place, charge)).or_default() += estimate;
+            let mut counted = FxHashSet::default();
+            for (depth, location) in profile.symbols.locations(charge).enumerate() {
+                let [own, inclusive] = sums.entry(location.function).or_default();
+                *own += if depth == 0 { estimate } else { Estimate::default() };
+                *inclusive += if counted.insert(&functions[location.function].name) {
+                    estimate
+                } else {
+                    Estimate::default()
+                };
+            }
+        }
+        let build_ids: FxHashMap<String, &str> = modules
+            .iter()
+            .map(|module| (crate::symbols::file_name(&module.path), module.build_id.as_str()))
+            .collect();
+        for (function, [own, inclusive]) in
+            sums.into_iter().map(|(function, sums)| (&functions[function], sums))
+        {
+            let sums = breakdown.functions.entry(name_of(function)).or_default();
+            sums[0] += own;
+            sums[1] += inclusive;
+            if let Some(module) = function
+                .module
+                .as_ref()
+                .filter(|module| function.name.starts_with(&format!("{module}+0x")))
+            {
+                breakdown.unnamed.insert(
+                    name_of(function),
+                    build_ids.get(module).copied().unwrap_or_default().to_owned(),
+                );
+            }
+        }
+        Ok(breakdown)
+    }
+
+    pub fn total(&self) -> f64 {
+        self.items.values().map(|estimate| estimate.weight).sum()
+    }
+}
+
+fn name_of(function: &Function) -> String {
+    if function.is_kernel { format!("{}_[k]", function.name) } else { function.name.clone() }
+}
+
+fn item(
+    profile: &Profile,
+    Place { cause, phase, object, held, file, .. }: Place,
+    charge: Charge,
+) -> Item {
+    let object = object.map(|object| profile.objects.get(object));
+    let name_if = |kinds: &[ResourceKind]| {
+        object.filter(|object| kinds.contains(&object.kind)).map(|object| object.name.clone())
+    };
+    let is_lock = matches!(cause, Some(Cause::Time(PathCause::Waiting(cause) | PathCause::Untraced(cause))) if crate::graph::holders::is_lock(cause));
+    let lock = held.map(|lock| profile.objects.get(lock)).or(object.filter(|_| is_lock));
+    Item {
+        cause,
+        function: Some(name_of(
+            &profile.symbols.functions()[profile.symbols.own_location(charge).function],
+        )),
+        phase: phase.map(|phase| profile.phases().path(profile, phase).join("/")),
+        file: file
+            .map(|file| profile.file_name(file).to_owned())
+            .or(name_if(&[ResourceKind::File])),
+        lock: lock.map(|lock| lock.name.clone()),
+    }
+}
+
+/// `step` is the weight that one sample stands for, and zero for what is counted exactly.
+fn add(weights: &mut Weights, place: Place, charge: Charge, weight: u64, step: f64) {
+    *weights.entry((place, charge)).or_default() +=
+        Estimate { weight: weight as f64, variance: weight as f64 * step };
+}
+
+/// Imported counts are taken to be samples.
+fn of_table(table: &StackTable<'_>, weights: &mut Weights) {
+    let step =
+        if let Unit::Count { decimals } = table.unit { 10_f64.powi(decimals as i32) } else { 0.0 };
+    table
+        .stacks()
+        .into_iter()
+        .for_each(|(charge, weight)| add(weights, Place::default(), charge, weight.total, step));
+}
+
+fn of_time(metric: Metric, selection: &Selection<'_>, weights: &mut Weights) {
+    let (profile, phases) = (selection.profile, selection.profile.phases());
+    let (mut charger, holds) =
+        (Charger::new(profile), (metric == Metric::Path).then(|| Holds::new(selection)));
+    let mut charge = |stretch: Stretch,
+                      cause: Option<PathCause>,
+                      sleep: Option<&Pause>,
+                      held: Option<ObjectId>| {
+        let (object, is_borrowed) = (
+            sleep.and_then(|sleep| profile.wait_of(sleep)?.object),
+            sleep.is_some_and(|sleep| sleep.is_stand_in),
+        );
+        let mut rest = stretch.span;
+        while !rest.is_empty() {
+            let (phase, phase_ends) = phases.at(stretch.thread, rest.start);
+            let (held, hold_ends) = holds
+                .as_ref()
+                .map_or((held, Nanos::MAX), |holds| holds.at(stretch.thread, rest.start));
+            let span = Span::new(rest.start, rest.end.min(phase_ends).min(hold_ends));
+            charger.add(
+                Place {
+                    cause: cause.map(Cause::Time),
+                    phase,
+                    object,
+                    held,
+                    file: None,
+                    is_borrowed,
+                },
+                &Stretch { span, ..stretch },
+            );
+            rest.start = span.end;
+        }
+    };
+    let mut by_sleeps = |thread: ThreadId, span: Span, held| {
+        let mut time = span.start;
+        for pause in profile
+            .thread(thread)
+            .pauses_in(span)
+            .iter()
+            .filter(|pause| !pause.asleep().within(span).is_empty())
+        {
+            let (asleep, cause) = (
+                pause.asleep().within(span),
+                profile.wait_of(pause).map(|wait| wait.cause).unwrap_or_default(),
+            );
+            charge(Stretch::of(thread, Span::new(time, asleep.start)), None, None, held);
+            charge(Stretch::of(thread, asleep), Some(PathCause::Waiting(cause)), Some(pause), held);
+            time = asleep.end;
+        }
+        charge(Stretch::of(thread, Span::new(time, span.end)), None, None, held);
+    };
+    match metric {
+        Metric::Path => {
+            path::walk(selection, |step| charge(step.stretch, step.cause, step.sleep, None))
+        }
+        Metric::Held => Holders::new(profile)
+            .during_waits(selection, |held, stretch| charge(stretch, None, None, held.lock.1)),
+        _ => {
+            selection.windows.iter().for_each(|window| by_sleeps(window.thread, window.span, None))
+        }
+    }
+    charger.finish(|place, part| {
+        let is_wanted = match metric {
+            Metric::Cpu => part.activity.is_on_cpu(),
+            Metric::Blocked => part.activity == Activity::Blocked,
+            _ => true,
+        };
+        let is_sampled =
+            place.is_borrowed || matches!(part.activity, Activity::User | Activity::Kernel);
+        let cause = place.cause.or(Some(Cause::Time(PathCause::of(part.activity))));
+        if is_wanted && selection.is_in_focus(part.charge) {
+            add(
+                weights,
+                Place { cause, ..place },
+                part.charge,
+                part.time.0,
+                if is_sampled { profile.setup.period.0 as f64 } else { 0.0 },
+            );
+        }
+    });
+}
+
+fn of_faults(selection: &Selection<'_>, weights: &mut Weights) -> Result<(), NoSuchData> {
+    let profile = selection.profile;
+    fault_costs::counts(selection, |cost| {
+        let (is_major, count) = (cost.costs.major > 0, cost.costs.count());
+        let place = Place {
+            cause: Some(if is_major { Cause::MajorFault } else { Cause::MinorFault }),
+            phase: cost.time.and_then(|time| profile.phases().at(cost.thread, time).0),
+            file: cost.fault.and_then(|fault| fault.file),
+            ..Place::default()
+        };
+        let step = profile
+            .setup
+            .minor_fault_period
+            .filter(|_| !is_major)
+            .map_or(0, |period| period.saturating_sub(1));
+        add(weights, place, cost.charge, count, step as f64);
+    })
+}
+
+fn of_heap(
+    metric: Metric,
+    selection: &Selection<'_>,
+    weights: &mut Weights,
+) -> Result<(), NoSuchData> {
+    let interval = selection.profile.setup.heap_interval.unwrap_or(0);
+    for site in &selection.heap()?.sites {
+        let allocated = site.figures.allocated;
+        let size = allocated.bytes() / allocated.count().max(1);
+        let unseen_per_sample = dwell_format::sample_weight(size, interval) - 1.0;
+        let step = unseen_per_sample * if metric == Metric::Allocs { 1.0 } else { size as f64 };
+        add(
+            weights,
+            Place { phase: site.phase, ..Place::default() },
+            Charge::Stack(site.stack),
+            metric.weight_of(&site.figures),
+            step,
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! What changed between two sets of recordings, in absolute terms.
+
+use std::collections::BTreeMap;
+
+use super::breakdown::Estimate;
+use super::{Breakdown, Item, matching};
+use crate::table::Unit;
+
+/// A table has many rows, so a change must be this many standard errors to count as more than noise.
+const NOISE_ERRORS: f64 = 3.0;
+/// A detail is named for a cause if it has this much of that cause's change.
+const MAIN_SHARE: f64 = 0.6;
+
+/// The means of each side's recordings.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Change {
+    pub before: f64,
+    pub after: f64,
+    /// A difference up to this could be chance.
+    pub noise: f64,
+}
+
+impl Change {
+    pub fn delta(self) -> f64 {
+        self.after - self.before
+    }
+
+    pub fn is_noise(self) -> bool {
+        self.delta().abs() <= self.noise
+    }
+
+    /// The spread between a side's recordings takes in the sampling noise, but a few can agree by luck.
+    fn of(estimates: &[Estimate], before: usize) -> Self {
+        let summed_up = |side: &[Estimate]| {
+            let count = side.len() as f64;
+            let mean = side.iter().map(|one| one.weight).sum::<f64>() / count;
+            let spread = side.iter().map(|one| (one.weight - mean).powi(2)).sum::<f64>()
+                / (count - 1.0).max(1.0);
+            (mean, spread.max(side.iter().map(|one| one.variance).sum::<f64>() / count) / count)
+        };
+        let (before, after) = (summed_up(&estimates[..before]), summed_up(&estimates[before..]));
+        Self { before: before.0, after: after.0, noise: NOISE_ERRORS * (before.1 + after.1).sqrt() }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the two recordings weigh this metric in different units, as an import and a live one do")]
+pub struct DifferentUnits;
+
+pub struct Difference {
+    pub unit: Unit,
+    /// How many of the breakdowns are of the first side.
+    before: usize,
+    breakdowns: Vec<Breakdown>,
+}
+
+impl Difference {
+    /// Each side needs at least one.
+    pub fn new(before: Vec<Breakdown>, after: Vec<Breakdown>) -> Result<Self, DifferentUnits> {
+        let count = before.len();
+        let mut breakdowns: Vec<Breakdown> = before.into_iter().chain(after).collect();
+        let decimals = breakdowns
+            .iter()
+            .filter_map(
+                |one| if let Unit::Count { decimals } = one.unit { Some(decimals) } else { None },
+            )
+            .max();
+        breakdowns.iter_mut().for_each(|breakdown| breakdown.count_in(decimals.unwrap_or(0)));
+        let unit = breakdowns
+            .first()
+            .map(|first| first.unit)
+            .filter(|&unit| breakdowns.iter().all(|other| other.unit == unit));
+        matching::match_rows(&mut Vec::from_iter(&mut breakdowns));
+        Ok(Self { unit: unit.ok_or(DifferentUnits)?, before: count, breakdowns })
+    }
+
+    pub fn total(&self) -> Change {
+        self.by(|_| Some(())).first().map_or(Change::default(), |&(_, change)| change)
+    }
+
+    /// The items that have a key, summed by it. The largest change is first.
+    pub fn by<K: Ord>(&self, key: impl Fn(&Item) -> Option<K>) -> Vec<(K, Change)> {
+        self.sums(|breakdown| {
+            breakdown
+                .items
+                .iter()
+                .filter_map(|(item, &estimate)| Some((key(item)?, estimate)))
+                .collect()
+        })
+    }
+
+    /// Each function's change in self weight and in inclusive weight, the largest of the first first.
+    pub fn functions(&self) -> Vec<(&str, Change, Change)> {
+        let of = |kind: usize| {
+            self.sums(|breakdown| {
+                breakdown.functions.iter().map(|(name, sums)| (name.as_str(), sums[kind])).collect()
+            })
+        };
+        let inclusive = BTreeMap::from_iter(of(1));
+        of(0).into_iter().map(|(name, own)| (name, own, inclusive[name])).collect()
+    }
+
+    /// The changes by cause and file, each with the function, phase and lock that have most of it. Those in the
+    /// direction of the total come first.
+    pub fn reasons(&self) -> Vec<(Item, Change)> {
+        let outline =
+            |item: &Item| Item { cause: item.cause, file: item.file.clone(), ..Item::default() };
+        let mut reasons = self.by(|item| Some(outline(item)));
+        let direction = self.total().delta().signum();
+        reasons.sort_by(|a, b| (b.1.delta() * direction).total_cmp(&(a.1.delta() * direction)));
+        let fields: [fn(&mut Item) -> &mut Option<String>; 3] =
+            [|item| &mut item.function, |item| &mut item.phase, |item| &mut item.lock];
+        let details = fields.map(|field| {
+            let mut by_reason: BTreeMap<Item, Vec<(String, f64)>> = BTreeMap::new();
+            for ((reason, name), change) in
+                self.by(|item| Some((outline(item), field(&mut item.clone()).take()?)))
+            {
+                by_reason.entry(reason).or_default().push((name, change.delta()));
+            }
+            by_reason
+        });
+        for (reason, change) in &mut reasons {
+            let key = reason.clone();
+            for (field, details) in fields.iter().zip(&details) {
+                let main = details
+                    .get(&key)
+                    .into_iter()
+                    .flatten()
+                    .find(|(_, delta)| delta / change.delta() >= MAIN_SHARE);
+                *field(reason) = main.map(|(name, _)| name.clone());
+            }
+        }
+        reasons
+    }
+
+    fn sums<'a, K: Ord>(
+        &'a self,
+        parts: impl Fn(&'a Breakdown) -> Vec<(K, Estimate)>,
+    ) -> Vec<(K, Change)> {
+        let mut sums: BTreeMap<K, Vec<Estimate>> = BTreeMap::new();
+        for (position, breakdown) in self.breakdowns.iter().enumerate() {
+            for (key, estimate) in parts(breakdown) {
+                sums.entry(key)
+                    .or_insert_with(|| vec![Estimate::default(); self.breakdowns.len()])
+                    [position] += estimate;
+            }
+        }
+        for (position, breakdown) in
+            self.breakdowns.iter().enumerate().filter(|(_, breakdown)| breakdown.is_total_exact)
+        {
+            let whole: f64 = breakdown.items.values().map(|estimate| estimate.variance).sum();
+            for Estimate { variance, .. } in
+                sums.values_mut().map(|estimates| &mut estimates[position])
+            {
+                *variance *= (1.0 - *variance / whole.max(1.0)).max(0.0);
+            }
+        }
+        let mut changes: Vec<(K, Change)> = sums
+            .into_iter()
+            .map(|(key, estimates)| (key, Change::of(&estimates, self.before)))
+            .collect();
+        changes.sort_by(|a, b| b.1.delta().abs().total_cmp(&a.1.delta().abs()));
+        changes
+    }
+}
+
+impl Breakdown {
+    /// Imports keep as many decimal places as each of them needs.
+    fn count_in(&mut self, wanted: u32) {
+        let Unit::Count { decimals } = &mut self.unit else { return };
+        let factor = 10_f64.powi((wanted - std::mem::replace(decimals, wanted)) as i32);
+        for estimate in self.items.values_mut().chain(self.functions.values_mut().flatten()) {
+            *estimate = Estimate {
+                weight: estimate.weight * factor,
+                variance: estimate.variance * factor * factor,
+            };
+        }
+    }
+}

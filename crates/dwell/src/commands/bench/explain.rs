@@ -1,0 +1,72 @@
+//! The recorded runs of `--explain`, which come after the timed ones.
+
+use std::time::Duration;
+
+use dwell_analysis::Metric;
+use dwell_analysis::compare::difference::Difference;
+use dwell_analysis::compare::{Breakdown, growth};
+use dwell_lab::bench::{self, Measure};
+use dwell_lab::rounds::Schedule;
+use dwell_lab::statistics::median;
+use dwell_render::bench::Report;
+
+use super::runner::Runner;
+use crate::console::Progress;
+
+const LEAST_ROUNDS: usize = 3;
+const MOST_ROUNDS: usize = 15;
+/// What a recording costs besides the run.
+const RECORDING_NANOS: f64 = 50e6;
+/// A function that is still small needs more samples, and a path needs the least disturbance.
+const GROWTH_OPTIONS: [&str; 2] = ["-F", "2999"];
+
+pub(super) fn add_to(
+    report: &mut Report,
+    runner: &mut Runner<'_>,
+    budget: Duration,
+) -> anyhow::Result<()> {
+    let variants = report.bench.variants.clone();
+    let wall = |variant| {
+        report.bench.values(Measure::Wall, variant).as_deref().and_then(median).unwrap_or(0.0)
+            + RECORDING_NANOS
+    };
+    let round_nanos: f64 = (0..variants.len()).map(wall).sum();
+    let rounds =
+        ((budget.as_nanos() as f64 / 2.0 / round_nanos) as usize).clamp(LEAST_ROUNDS, MOST_ROUNDS);
+    let is_scan = !report.bench.scalings().is_empty();
+    let (progress, options) =
+        (Progress::new("Recording"), if is_scan { &GROWTH_OPTIONS[..] } else { &[] });
+    let record = |variant| {
+        runner.record(variant, options, |selection| {
+            Ok((
+                Breakdown::of(Metric::Path, selection)?,
+                is_scan.then(|| Breakdown::of(Metric::Cpu, selection)).transpose()?,
+            ))
+        })
+    };
+    let schedule = Schedule { warmup: 0, rounds: Some(rounds), budget };
+    let recorded = schedule
+        .run(variants.len(), record, |_, _| false, |share| progress.advance(share))?
+        .results;
+    report.recordings = rounds;
+
+    let commands = variants.iter().map(|variant| variant.command + 1).max().unwrap_or(0);
+    for command in (0..commands).filter(|_| is_scan) {
+        let runs = recorded
+            .iter()
+            .flat_map(|round| round.iter().zip(&variants))
+            .filter(|(_, variant)| variant.command == command);
+        report.growth.push(growth::growth(
+            runs.filter_map(|((_, cpu), variant)| variant.size().zip(cpu.clone())).collect(),
+        ));
+    }
+    for (first, later) in bench::pairs(&variants).into_iter().filter(|_| commands > 1 || !is_scan) {
+        // As in the timings, the rounds that differ most either way are left out.
+        let mut pairs: Vec<_> =
+            recorded.iter().map(|round| (round[first].0.clone(), round[later].0.clone())).collect();
+        pairs.sort_by(|a, b| (a.1.total() - a.0.total()).total_cmp(&(b.1.total() - b.0.total())));
+        let (before, after) = pairs.into_iter().take(rounds - rounds / 5).skip(rounds / 5).unzip();
+        report.explanations.push(((first, later), Difference::new(before, after)?));
+    }
+    Ok(())
+}

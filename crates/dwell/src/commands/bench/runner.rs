@@ -1,0 +1,161 @@
+//! One run of one variant, timed or recorded, with what must come before it.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::io::{Read, Seek};
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus, Stdio};
+
+use anyhow::{Context, anyhow};
+use dwell_analysis::views::ledger::Ledger;
+use dwell_analysis::views::quality::Quality;
+use dwell_analysis::{Filter, Reading, Selection};
+use dwell_capture::{Invocation, Status, Stopwatch};
+use dwell_lab::bench::{Measure, Readings, Variant};
+
+use crate::cold::{self, Cold};
+use crate::{console, loading};
+
+const SHOWN_LINES: usize = 40;
+const SHOWN_BYTES: u64 = 16 << 10;
+
+pub(super) struct Runner<'a> {
+    variants: &'a [Variant],
+    stopwatch: Stopwatch,
+    cold: &'a Cold,
+    phase: Option<String>,
+    /// Holds the latest recording.
+    folder: tempfile::TempDir,
+    pub(super) notices: BTreeSet<String>,
+}
+
+impl<'a> Runner<'a> {
+    pub(super) fn new(
+        variants: &'a [Variant],
+        cold: &'a Cold,
+        phase: Option<String>,
+    ) -> anyhow::Result<Self> {
+        let invocations: Vec<Invocation> =
+            variants.iter().map(|variant| variant.invocation.clone()).collect();
+        Ok(Self {
+            variants,
+            stopwatch: Stopwatch::new(&invocations)?,
+            cold,
+            phase,
+            folder: tempfile::tempdir()?,
+            notices: BTreeSet::new(),
+        })
+    }
+
+    pub(super) fn counts_instructions(&self) -> bool {
+        self.stopwatch.counts_instructions()
+    }
+
+    pub(super) fn least_peak_bytes(&self) -> Option<u64> {
+        self.stopwatch.least_peak_bytes()
+    }
+
+    pub(super) fn prepare(&mut self, variant: usize) -> anyhow::Result<()> {
+        if let Some(script) = &self.variants[variant].prepare {
+            run_to_end(Command::new("sh").args(["-c", script]), &format!("--prepare {script}"))?;
+        }
+        self.notices.extend(self.cold.evict()?.iter().flat_map(cold::troubles));
+        Ok(())
+    }
+
+    pub(super) fn time(&mut self, variant: usize) -> anyhow::Result<Readings> {
+        if self.phase.is_some() {
+            return self.record(variant, &["--marks-only"], |selection| {
+                let readings = Readings::default().with(Measure::Wall, selection.elapsed().0);
+                Ok(readings.with(Measure::Cpu, Ledger::of(selection)?.cpu().0))
+            });
+        }
+        self.prepare(variant)?;
+        let text = &self.variants[variant].text;
+        let lap = self.stopwatch.run(variant).with_context(|| format!("cannot run {text}"))?;
+        let ending = match lap.status {
+            Status::Exited(0) => return Ok(Readings::from(&lap)),
+            Status::Exited(code) => format!("exit status: {code}"),
+            Status::Signalled(signal) => format!("signal: {signal}"),
+        };
+        // A timed run's standard output goes nowhere, so it takes another run to show that.
+        let errors = self.stopwatch.errors()?;
+        self.prepare(variant)?;
+        run_to_end(&mut self.variants[variant].untimed(), text)?;
+        show(&errors);
+        Err(anyhow!(
+            "{text} failed once ({ending}), and then worked; above is only its standard error"
+        ))
+    }
+
+    /// The recorder is a process of its own, since it needs the signals and has threads that linger.
+    pub(super) fn record<T>(
+        &mut self,
+        variant: usize,
+        options: &[&str],
+        read: impl FnOnce(&Selection<'_>) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        self.prepare(variant)?;
+        let (file, variant): (PathBuf, _) =
+            (self.folder.path().join("run.rec"), &self.variants[variant]);
+        let words = [OsString::from("-o"), file.clone().into(), "--".into()]
+            .into_iter()
+            .chain(variant.wrapped_words());
+        run_to_end(
+            Command::new(std::env::current_exe()?)
+                .args(["record", "--quiet"])
+                .args(options)
+                .args(words),
+            &variant.text,
+        )?;
+        let filter = Filter { phases: Vec::from_iter(self.phase.clone()), ..Filter::default() };
+        let read = loading::with_whole_under(&file, &filter, Reading::FINE, |selection| {
+            let warnings =
+                dwell_render::warnings(selection.profile(), &Quality::at_a_glance(selection));
+            // Each has its own figures, so one stands for all.
+            let is_first =
+                !self.notices.iter().any(|notice| notice.starts_with("In a recorded run"));
+            self.notices.extend(
+                warnings
+                    .first()
+                    .filter(|_| is_first)
+                    .map(|warning| format!("In a recorded run of {}: {warning}", variant.text)),
+            );
+            read(selection)
+        });
+        read.with_context(|| variant.text.clone())
+    }
+}
+
+/// If it fails, shows the end of what it wrote.
+fn run_to_end(command: &mut Command, name: &str) -> anyhow::Result<()> {
+    let mut output = tempfile::tempfile()?;
+    let status: ExitStatus = command
+        .stdin(Stdio::null())
+        .stdout(output.try_clone()?)
+        .stderr(output.try_clone()?)
+        .status()
+        .with_context(|| format!("cannot run {name}"))?;
+    if status.success() {
+        return Ok(());
+    }
+    let mut end = Vec::new();
+    output.seek(std::io::SeekFrom::Start(output.metadata()?.len().saturating_sub(SHOWN_BYTES)))?;
+    output.read_to_end(&mut end)?;
+    show(&end);
+    Err(anyhow!(
+        "{name} failed ({status}){}",
+        if end.is_empty() { ", and wrote nothing" } else { "; the end of its output is above" }
+    ))
+}
+
+fn show(output: &[u8]) {
+    let output = String::from_utf8_lossy(output);
+    let lines: Vec<&str> = output.lines().collect();
+    for line in &lines[lines.len().saturating_sub(SHOWN_LINES)..] {
+        console::print_to_stderr(&format!(
+            "  {}\n",
+            dwell_render::terminal::text::printable(&line.replace('\t', "    "))
+        ));
+    }
+}
