@@ -19,12 +19,15 @@ pub(crate) const FOR_TESTS: [&str; 13] = [
     "valgrind",
     "xz-utils",
 ];
-pub(crate) const FOR_BENCHMARKS: [&str; 15] = [
+pub(crate) const FOR_BENCHMARKS: [&str; 18] = [
     "g++",
     "gcc",
     "heaptrack",
     "hyperfine",
     "libc6-dbg",
+    "libjemalloc2",
+    "libmimalloc2.0",
+    "libtcmalloc-minimal4",
     "linux-perf",
     "lld",
     "llvm-14-dev",

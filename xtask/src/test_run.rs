@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use crate::{cargo, packages};
 
 /// The modules of the live suite that record programs.
-const TIMED_MODULES: [&str; 15] = [
+const TIMED_MODULES: [&str; 16] = [
     "accuracy::",
     "annotate::",
     "behaviour::",
@@ -22,6 +22,7 @@ const TIMED_MODULES: [&str; 15] = [
     "mishaps::",
     "names::",
     "phases::",
+    "replay::",
     "stacks::",
     "stat::",
     "waiting::",

@@ -14,7 +14,7 @@ use rustix::fs::StatVfsMountFlags;
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libdwell_agent.so"));
 const FILE_PREFIX: &str = "libdwell-agent-";
 
-pub(crate) fn is_agent(path: &Path) -> bool {
+pub fn is_agent(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(FILE_PREFIX.as_bytes()))
 }
 

@@ -20,6 +20,7 @@ mod stopwatch;
 mod sys;
 mod watch;
 
+pub use agent::is_agent;
 pub use convert::Loaded;
 pub use session::{
     Finished, HeapRecording, Listener, Options, Purpose, RecordError, record, run_beside,

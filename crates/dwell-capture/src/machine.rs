@@ -53,6 +53,11 @@ impl Machine {
     }
 }
 
+/// The memory that could be used without swapping.
+pub fn available_bytes() -> Option<u64> {
+    <procfs::Meminfo as procfs::Current>::current().ok()?.mem_available
+}
+
 pub(crate) fn best_access() -> io::Result<Access> {
     if has_any(CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN)
         && try_event(Source::CLOCK, true).is_ok()

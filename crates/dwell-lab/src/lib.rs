@@ -7,6 +7,7 @@ pub mod cold;
 #[allow(unsafe_code)]
 mod mapping;
 pub mod prefetch;
+pub mod replay;
 pub mod rounds;
 pub mod statistics;
 

@@ -9,6 +9,7 @@ pub mod export;
 mod json;
 mod notes;
 pub mod plan;
+pub mod replay;
 pub mod size;
 pub mod stat;
 pub mod terminal;

@@ -77,7 +77,7 @@ fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-fn load_file(
+pub(crate) fn load_file(
     path: &Path,
     range: Span,
     reading: Reading,

@@ -11,10 +11,15 @@ mod sources;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use dwell_lab::replay::player;
 
 use commands::{
-    annotate, bench, diff, doctor, export, import, mark, prefetch, record, report, size, stat,
+    annotate, bench, diff, doctor, export, import, mark, prefetch, record, replay, report, size,
+    stat,
 };
+
+#[global_allocator]
+static ALLOCATOR: player::Arena = player::Arena;
 
 /// Shows where a program's wall time went, and why.
 #[derive(Parser)]
@@ -48,6 +53,8 @@ enum Command {
     Diff(diff::Arguments),
     /// Show what takes up a binary's bytes, or what changed between two
     Size(size::Arguments),
+    /// Play a recording's heap calls against other allocators
+    Replay(replay::Arguments),
     /// Run a command as a named phase of the script that is being recorded
     Mark(mark::Arguments),
     /// Load the ranges of files that a recording used, ahead of a command or beside it
@@ -61,6 +68,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = player::run_if_asked() {
+        return status;
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
@@ -89,6 +99,7 @@ fn main() -> ExitCode {
         Command::Bench(arguments) => commands::with_own_status(bench::run(arguments)),
         Command::Diff(arguments) => commands::with_own_status(diff::run(arguments)),
         Command::Size(arguments) => commands::with_own_status(size::run(arguments)),
+        Command::Replay(arguments) => commands::with_own_status(replay::run(arguments)),
         Command::Import(arguments) => commands::with_own_status(import::run(&arguments)),
         Command::Export(arguments) => commands::with_own_status(export::run(arguments)),
         Command::Doctor(arguments) => commands::with_own_status(doctor::run(&arguments)),

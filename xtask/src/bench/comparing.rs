@@ -5,18 +5,14 @@ use serde_json::Value;
 
 use super::stage::{Level, Stage};
 use super::statistics::median;
-use super::{print_heading, print_row};
+use super::{number, print_heading, print_row};
 use crate::output_of;
 
 const SAME_TRIALS: usize = 100;
 const SLOWER_TRIALS: usize = 20;
 const HARNESS_RUNS: &str = "1000";
 
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or(f64::NAN)
-}
-
-fn bench(stage: &Stage, level: Level, arguments: &[&str]) -> anyhow::Result<Value> {
+pub(super) fn bench(stage: &Stage, level: Level, arguments: &[&str]) -> anyhow::Result<Value> {
     Ok(serde_json::from_str(&output_of(
         stage
             .command(level, &[&["./dwell", "bench", "--json"], arguments].concat())

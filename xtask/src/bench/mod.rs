@@ -5,6 +5,7 @@ mod cold;
 mod comparing;
 mod heap;
 mod programs;
+mod replay;
 mod stage;
 mod statistics;
 mod stream;
@@ -19,7 +20,7 @@ const DEFAULT_RUNS: usize = 7;
 
 type Part = (&'static str, fn(&Stage) -> anyhow::Result<()>);
 
-const PARTS: [Part; 19] = [
+const PARTS: [Part; 21] = [
     ("programs", programs::five_programs),
     ("interruptions", programs::interruptions),
     ("start", programs::start_up),
@@ -39,6 +40,8 @@ const PARTS: [Part; 19] = [
     ("power", comparing::planted_slowdown),
     ("harness", comparing::harness),
     ("explain", comparing::explanations),
+    ("allocators", replay::beside_real_runs),
+    ("player", replay::player),
 ];
 
 pub(crate) fn run(arguments: &[String]) -> anyhow::Result<()> {
@@ -68,4 +71,8 @@ fn print_heading(title: &str, columns: &[&str]) {
 
 fn print_row(cells: &[String]) {
     println!("| {} |", cells.join(" | "));
+}
+
+fn number(value: &serde_json::Value) -> f64 {
+    value.as_f64().unwrap_or(f64::NAN)
 }

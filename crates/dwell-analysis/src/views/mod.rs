@@ -6,6 +6,7 @@ pub mod calls;
 pub mod faults;
 pub mod flat;
 pub mod heap;
+pub mod heaps;
 pub mod io;
 pub mod kinds;
 pub mod ledger;

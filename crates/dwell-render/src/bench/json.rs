@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Report, term, verdict_key};
 use crate::{diff, json};
 
-fn interval(name: &str, interval: Option<Interval>) -> Value {
+pub(crate) fn interval(name: &str, interval: Option<Interval>) -> Value {
     let (low, high) = interval.and_then(|interval| interval.bounds).unzip();
     json!({ name: interval.map(|interval| interval.estimate), "low": low, "high": high })
 }

@@ -14,6 +14,7 @@ use crate::terminal::Column::{Label, Name, Number};
 use crate::terminal::numbers::{self, NOT_MEASURED, counted, signed};
 use crate::terminal::{Screen, Table};
 use crate::words::Term;
+pub(crate) use json::interval;
 pub use json::json;
 
 /// Below this, starting a process is much of the time.

@@ -9,6 +9,7 @@ pub(crate) mod import;
 pub(crate) mod mark;
 pub(crate) mod prefetch;
 pub(crate) mod record;
+pub(crate) mod replay;
 pub(crate) mod report;
 pub(crate) mod size;
 pub(crate) mod stat;

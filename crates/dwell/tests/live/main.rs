@@ -17,6 +17,7 @@ mod locks;
 mod mishaps;
 mod names;
 mod phases;
+mod replay;
 mod reports;
 mod size;
 mod stacks;
