@@ -9,13 +9,15 @@ use anyhow::{Context, ensure};
 use crate::{cargo, packages};
 
 /// The modules of the live suite that record programs.
-const TIMED_MODULES: [&str; 16] = [
+const TIMED_MODULES: [&str; 18] = [
     "accuracy::",
     "annotate::",
     "behaviour::",
     "bench::",
+    "casebook::",
     "compare::",
     "faults::",
+    "findings::",
     "heap::",
     "lifecycle::",
     "locks::",

@@ -3,8 +3,9 @@
 //! Faults are recorded when they end, and minor ones only now and then. So a stretch of time belongs to the
 //! thread's next major fault, or to its nearest minor one, preferring one in the same code.
 
-use dwell_format::{Access, Cause, Fault, Nanos, Span, StackId, ThreadId};
+use dwell_format::{Access, Cause, Fault, Nanos, ResourceId, Span, StackId, ThreadId};
 
+use crate::labelled::Labelled;
 use crate::metric::NoSuchData;
 use crate::profile::Profile;
 use crate::selection::{Names, Selection, Window};
@@ -187,6 +188,24 @@ pub(crate) fn times<'a>(selection: &Selection<'a>, mut visit: impl FnMut(Cost<'a
             });
         }
     }
+}
+
+/// When each thread was held up by a fault in a file, with that file and the fault's stack. Unless `with_minor`, only major ones.
+pub(crate) fn stalls(
+    selection: &Selection<'_>,
+    with_minor: bool,
+) -> Labelled<(ResourceId, StackId)> {
+    let mut stalls = Vec::new();
+    times(selection, |Cost { thread, time, fault, costs, .. }| {
+        let label = fault
+            .filter(|fault| with_minor || fault.is_major)
+            .and_then(|fault| Some((fault.file?, fault.stack)));
+        stalls.extend(
+            time.zip(label)
+                .map(|(start, label)| (thread, Span::new(start, start + costs.stall()), label)),
+        );
+    });
+    stalls.into_iter().collect()
 }
 
 struct ThreadFaults<'a> {

@@ -8,8 +8,10 @@
 mod blame;
 pub mod compare;
 mod fault_costs;
+pub mod findings;
 mod graph;
 mod heap;
+mod labelled;
 mod load;
 mod metric;
 mod phases;
@@ -23,6 +25,7 @@ mod table;
 mod tests;
 mod timeline;
 pub mod views;
+pub mod what_if;
 
 pub use graph::path::PathCause;
 pub use heap::HeapLoader;

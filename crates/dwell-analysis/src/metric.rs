@@ -32,6 +32,8 @@ pub enum Needs {
     Rest,
     /// Phases and memory levels carry on from before.
     Whole,
+    /// The heap's calls too, if its levels show a growth.
+    Findings,
     HeapCalls,
 }
 

@@ -23,6 +23,8 @@ pub struct Profile {
     pub(crate) reading: Reading,
     pub(crate) end: Nanos,
     pub(crate) is_cut: bool,
+    /// How many CPUs any thread ran on.
+    pub(crate) cpus_used: u32,
     /// By `ThreadId`.
     pub(crate) threads: Vec<Timeline>,
     pub(crate) family: Family,
@@ -79,6 +81,10 @@ impl Profile {
     /// Whether it knows when threads ran and slept. An import may not.
     pub fn has_timelines(&self) -> bool {
         !self.threads.is_empty() || self.setup.access.is_some()
+    }
+
+    pub(crate) fn switches(&self) -> usize {
+        self.threads.iter().map(|thread| thread.pauses.len()).sum()
     }
 
     pub(crate) fn thread(&self, id: ThreadId) -> &Timeline {

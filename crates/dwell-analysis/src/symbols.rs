@@ -165,6 +165,26 @@ impl Symbols {
             .unwrap_or(self.locations[Placeholder::Unsampled as usize])
     }
 
+    /// The function whose machine code was running.
+    pub(crate) fn holder_of(&self, charge: Charge) -> &Function {
+        let top = if let Charge::Stack(stack) = charge {
+            self.of_top_frame(stack).last().copied()
+        } else {
+            None
+        };
+        &self.functions[top.unwrap_or_else(|| self.own_location(charge)).function]
+    }
+
+    /// The outermost of the program's own functions in the innermost frame that has any.
+    pub(crate) fn own_holder(&self, charge: Charge) -> Option<usize> {
+        let Charge::Stack(stack) = charge else { return None };
+        let mut stacks =
+            std::iter::successors(Some(stack), |stack| self.stacks[stack.index()].caller);
+        stacks.find_map(|stack| {
+            Some(self.of_top_frame(stack).iter().rfind(|location| location.is_own)?.function)
+        })
+    }
+
     pub(crate) fn ending(&self, stack: StackId) -> Ending {
         self.stacks[stack.index()].ending
     }

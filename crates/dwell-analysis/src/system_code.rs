@@ -2,6 +2,8 @@
 
 use dwell_format::Cause;
 
+use crate::symbols::Function;
+
 const SYSTEM_MODULES: [&str; 16] = [
     "libc.so",
     "libc-2",
@@ -81,6 +83,29 @@ pub(crate) fn is_system_source(path: &str) -> bool {
         || ["/usr/include/", "/usr/lib/gcc/", "/rust/deps/"]
             .iter()
             .any(|prefix| path.starts_with(prefix))
+}
+
+const ALLOCATOR_FUNCTIONS: [&str; 12] = [
+    "malloc",
+    "calloc",
+    "realloc",
+    "free",
+    "cfree",
+    "memalign",
+    "aligned_alloc",
+    "posix_memalign",
+    "operator new",
+    "operator new[]",
+    "operator delete",
+    "operator delete[]",
+];
+
+/// The functions by which an allocator is entered.
+pub(crate) fn is_allocator(function: &Function) -> bool {
+    let name = ["__libc_", "_int_", "je_", "mi_", "tc_"]
+        .iter()
+        .find_map(|prefix| function.name.strip_prefix(prefix));
+    !function.is_kernel && ALLOCATOR_FUNCTIONS.contains(&name.unwrap_or(&function.name))
 }
 
 /// The kernel function that a thread comes back through when it is put on a CPU.

@@ -1,7 +1,7 @@
 //! The options that several commands share.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -11,6 +11,11 @@ use dwell_format::{Access, Nanos};
 use regex::Regex;
 
 pub(crate) const DEFAULT_RECORDING: &str = "dwell.rec";
+
+/// The name to give a command that is to read this recording.
+pub(crate) fn unless_default(recording: &Path) -> Option<String> {
+    (recording != Path::new(DEFAULT_RECORDING)).then(|| recording.to_string_lossy().into_owned())
+}
 
 /// Which recording, and which part of it.
 #[derive(Args)]

@@ -5,7 +5,7 @@ use std::io::{Read, Seek};
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use dwell_analysis::{Filter, HeapLoader, Loader, Needs, Profile, Reading, Selection};
+use dwell_analysis::{Filter, HeapLoader, Loader, Needs, Profile, Reading, Selection, findings};
 use dwell_format::{Nanos, ReadError, Reader, Span};
 
 use crate::arguments::{Filters, Input};
@@ -44,17 +44,28 @@ pub(crate) fn with_filtered<T>(
     };
     let (mut reader, profile) = load_file(path, range, filters.reading())?;
     let mut selection = Selection::new(&profile, &filter)?;
-    if needs == Needs::HeapCalls {
+    add_heap_calls(&mut reader, &mut selection, needs).with_context(|| cannot_read(path))?;
+    show(&selection)
+}
+
+/// Only if they are needed.
+pub(crate) fn add_heap_calls(
+    reader: &mut Reader<File>,
+    selection: &mut Selection<'_>,
+    needs: Needs,
+) -> Result<(), ReadError> {
+    let profile = selection.profile();
+    if needs == Needs::HeapCalls || needs == Needs::Findings && findings::has_growing_heap(profile)
+    {
         let (progress, mut loader) =
-            (Progress::new("Reading the heap"), HeapLoader::new(&mut selection));
-        let read = reader.read_heap(profile.definitions(), |calls, share_done| {
+            (Progress::new("Reading the heap"), HeapLoader::new(selection));
+        reader.read_heap(profile.definitions(), |calls, share_done| {
             loader.add(&calls);
             progress.advance(share_done);
-        });
-        read.with_context(|| cannot_read(path))?;
+        })?;
         loader.finish();
     }
-    show(&selection)
+    Ok(())
 }
 
 pub(crate) fn with_whole<T>(

@@ -10,7 +10,9 @@ use crate::output_of;
 
 const SAME_TRIALS: usize = 100;
 const SLOWER_TRIALS: usize = 20;
-const HARNESS_RUNS: &str = "1000";
+/// The machine's speed changes within a second, so there are many short rounds.
+const HARNESS_ROUNDS: usize = 60;
+const HARNESS_RUNS: &str = "200";
 
 pub(super) fn bench(stage: &Stage, level: Level, arguments: &[&str]) -> anyhow::Result<Value> {
     Ok(serde_json::from_str(&output_of(
@@ -97,7 +99,7 @@ pub(super) fn planted_slowdown(stage: &Stage) -> anyhow::Result<()> {
 }
 
 pub(super) fn harness(stage: &Stage) -> anyhow::Result<()> {
-    let rounds = stage.interleave::<(f64, f64), 2>(stage.runs, |tool| {
+    let rounds = stage.interleave::<(f64, f64), 2>(HARNESS_ROUNDS, |tool| {
         let (start, arguments) = (std::time::Instant::now(), ["--runs", HARNESS_RUNS, "true"]);
         let reported = match tool {
             0 => number(&bench(stage, Level::Full, &arguments)?["commands"][0]["wall_ns"]) / 1e9,

@@ -3,6 +3,7 @@
 mod blame;
 mod cold;
 mod comparing;
+mod findings;
 mod heap;
 mod programs;
 mod replay;
@@ -20,7 +21,7 @@ const DEFAULT_RUNS: usize = 7;
 
 type Part = (&'static str, fn(&Stage) -> anyhow::Result<()>);
 
-const PARTS: [Part; 21] = [
+const PARTS: [Part; 23] = [
     ("programs", programs::five_programs),
     ("interruptions", programs::interruptions),
     ("start", programs::start_up),
@@ -42,6 +43,8 @@ const PARTS: [Part; 21] = [
     ("explain", comparing::explanations),
     ("allocators", replay::beside_real_runs),
     ("player", replay::player),
+    ("healthy", findings::on_healthy_programs),
+    ("what-if", findings::predictions),
 ];
 
 pub(crate) fn run(arguments: &[String]) -> anyhow::Result<()> {

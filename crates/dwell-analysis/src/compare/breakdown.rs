@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use dwell_format::{Nanos, ResourceKind, Span, ThreadId};
+use dwell_format::{Nanos, ResourceId, ResourceKind, Span, StackId, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::fault_costs;
 use crate::graph::charger::{Charger, Stretch};
-use crate::graph::holders::{Holders, Holds};
+use crate::graph::holders::{self, Holders};
 use crate::graph::objects::ObjectId;
 use crate::graph::path::{self, PathCause};
 use crate::metric::{Metric, NoSuchData};
@@ -71,7 +71,8 @@ struct Place {
     phase: Option<usize>,
     object: Option<ObjectId>,
     held: Option<ObjectId>,
-    file: Option<dwell_format::ResourceId>,
+    file: Option<ResourceId>,
+    faulted_in: Option<StackId>,
     is_borrowed: bool,
 }
 
@@ -151,14 +152,15 @@ fn name_of(function: &Function) -> String {
 
 fn item(
     profile: &Profile,
-    Place { cause, phase, object, held, file, .. }: Place,
+    Place { cause, phase, object, held, file, faulted_in, .. }: Place,
     charge: Charge,
 ) -> Item {
+    let charge = faulted_in.map_or(charge, Charge::Stack);
     let object = object.map(|object| profile.objects.get(object));
     let name_if = |kinds: &[ResourceKind]| {
         object.filter(|object| kinds.contains(&object.kind)).map(|object| object.name.clone())
     };
-    let is_lock = matches!(cause, Some(Cause::Time(PathCause::Waiting(cause) | PathCause::Untraced(cause))) if crate::graph::holders::is_lock(cause));
+    let is_lock = matches!(cause, Some(Cause::Time(PathCause::Waiting(cause) | PathCause::Untraced(cause))) if holders::is_lock(cause));
     let lock = held.map(|lock| profile.objects.get(lock)).or(object.filter(|_| is_lock));
     Item {
         cause,
@@ -192,7 +194,8 @@ fn of_table(table: &StackTable<'_>, weights: &mut Weights) {
 fn of_time(metric: Metric, selection: &Selection<'_>, weights: &mut Weights) {
     let (profile, phases) = (selection.profile, selection.profile.phases());
     let (mut charger, holds) =
-        (Charger::new(profile), (metric == Metric::Path).then(|| Holds::new(selection)));
+        (Charger::new(profile), (metric == Metric::Path).then(|| holders::holds(selection)));
+    let stalls = fault_costs::stalls(selection, false);
     let mut charge = |stretch: Stretch,
                       cause: Option<PathCause>,
                       sleep: Option<&Pause>,
@@ -207,14 +210,21 @@ fn of_time(metric: Metric, selection: &Selection<'_>, weights: &mut Weights) {
             let (held, hold_ends) = holds
                 .as_ref()
                 .map_or((held, Nanos::MAX), |holds| holds.at(stretch.thread, rest.start));
-            let span = Span::new(rest.start, rest.end.min(phase_ends).min(hold_ends));
+            // The kernel's work on a major fault, and the wait for a CPU after it, are that fault's as much as its sleep.
+            let (fault, stall_ends) = stalls.at(stretch.thread, rest.start);
+            let cause = fault.map(|_| PathCause::Waiting(dwell_format::Cause::PageFault)).or(cause);
+            let ((file, faulted_in), span) = (
+                fault.unzip(),
+                Span::new(rest.start, rest.end.min(phase_ends).min(hold_ends).min(stall_ends)),
+            );
             charger.add(
                 Place {
                     cause: cause.map(Cause::Time),
                     phase,
                     object,
                     held,
-                    file: None,
+                    file,
+                    faulted_in,
                     is_borrowed,
                 },
                 &Stretch { span, ..stretch },

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::charger::Stretch;
 use super::objects::{ObjectId, SeenWait};
+use crate::labelled::Labelled;
 use crate::profile::Profile;
 use crate::selection::{Selection, Window};
 use crate::timeline::{Activity, Pause, Placeholder, Waker};
@@ -161,39 +162,14 @@ impl<'a> Holders<'a> {
     }
 }
 
-/// For each thread, when it held a lock that another was waiting for.
-pub(crate) struct Holds(FxHashMap<ThreadId, Vec<(Span, ObjectId)>>);
-
-impl Holds {
-    /// Where a thread holds several, the one that it has kept others waiting for longest counts.
-    pub(crate) fn new(selection: &Selection<'_>) -> Self {
-        let mut holds: FxHashMap<ThreadId, Vec<(Span, ObjectId)>> = FxHashMap::default();
-        Holders::new(selection.profile).during_waits(selection, |held, stretch| {
-            let is_known =
-                stretch.charged_to.is_none_or(|(activity, _)| activity != Activity::Unknown);
-            holds
-                .entry(stretch.thread)
-                .or_default()
-                .extend(held.lock.1.filter(|_| is_known).map(|lock| (stretch.span, lock)));
-        });
-        for holds in holds.values_mut() {
-            holds.sort_unstable_by_key(|&(span, lock)| (span.start, lock));
-            let mut covered = Nanos::ZERO;
-            holds.retain_mut(|(span, _)| {
-                span.start = span.start.max(covered);
-                covered = covered.max(span.end);
-                !span.is_empty()
-            });
-        }
-        Self(holds)
-    }
-
-    /// The lock that the thread holds at `time`, and until when that answer stands.
-    pub(crate) fn at(&self, thread: ThreadId, time: Nanos) -> (Option<ObjectId>, Nanos) {
-        let holds = self.0.get(&thread).map_or(&[][..], Vec::as_slice);
-        match holds.get(holds.partition_point(|(span, _)| span.end <= time)) {
-            Some(&(span, lock)) if span.start <= time => (Some(lock), span.end),
-            next => (None, next.map_or(Nanos::MAX, |(span, _)| span.start)),
-        }
-    }
+/// When each thread held a lock that another was waiting for.
+pub(crate) fn holds(selection: &Selection<'_>) -> Labelled<ObjectId> {
+    let mut holds = Vec::new();
+    Holders::new(selection.profile).during_waits(selection, |held, stretch| {
+        let is_known = stretch.charged_to.is_none_or(|(activity, _)| activity != Activity::Unknown);
+        holds.extend(
+            held.lock.1.filter(|_| is_known).map(|lock| (stretch.thread, stretch.span, lock)),
+        );
+    });
+    holds.into_iter().collect()
 }

@@ -158,9 +158,9 @@ impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
             .of(self.thread.process)
             .ender
             .map(|ender| self.profile.thread(ender));
-        let ender = ender
-            .and_then(|ender| Some((ender, ender.exit?)))
-            .filter(|&(_, ended)| !self.is_joined && exit + GROUP_EXIT_SPREAD >= ended);
+        let ender = ender.and_then(|ender| Some((ender, ender.exit?))).filter(|&(_, ended)| {
+            !self.is_joined && exit + GROUP_EXIT_SPREAD >= ended && ended <= self.time
+        });
         let (next, exit) = ender.unwrap_or((self.thread, exit));
         self.step_back_to(exit, Some((Activity::Exit, Placeholder::Exit)), None, None);
         self.thread = next;

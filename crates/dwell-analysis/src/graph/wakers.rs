@@ -24,6 +24,7 @@ const TEARDOWN_ERROR: Nanos = Nanos::from_millis(10);
 const TIMER_HEAD_START: Nanos = Nanos::from_micros(50);
 /// The list of a channel's peers may be this much older than its time says.
 const PEER_LIST_AGE: Nanos = Nanos::from_millis(25);
+const FINISHING_TIME: Nanos = Nanos::from_millis(1);
 const MAX_GENERATIONS: usize = 8;
 
 /// A thread that is on a CPU, or lately was.
@@ -257,7 +258,13 @@ impl Sleep<'_> {
             let is_in_time = candidate.ran_until + USUAL_ERROR >= self.pause.ready;
             let closeness = (candidate.stopped_by_itself || !is_in_time)
                 .then(|| Reverse(candidate.ran_until.0.abs_diff(self.pause.ready.0)));
-            let rank = (is_in_time && claim > 0, claim, is_in_time, closeness);
+            // Of threads that are finishing together, the last one wakes whoever waits for them all.
+            let exit = self
+                .profile
+                .thread(candidate.thread)
+                .exit
+                .filter(|exit| exit.0.abs_diff(self.pause.ready.0) <= FINISHING_TIME.0);
+            let rank = (is_in_time && claim > 0, claim, is_in_time, closeness, exit);
             match best {
                 Some((best_rank, _)) if rank < best_rank => {}
                 Some((best_rank, _)) if rank == best_rank => is_tied = true,

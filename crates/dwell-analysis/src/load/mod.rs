@@ -168,12 +168,14 @@ impl Loader {
             is_in_switch,
         };
 
+        let mut cpus: FxHashMap<u32, Nanos> = FxHashMap::default();
         let threads =
             self.threads.into_iter().zip(epochs::of_all(&definitions)).zip(&definitions.threads);
         let threads = threads.enumerate().map(|(index, ((mut raw, epochs), thread))| {
             let correction = calibration.of(index);
             raw.close(loaded_until);
             let RawThread { timeline, delays, ticks, running_by_cpu, .. } = raw;
+            running_by_cpu.iter().for_each(|&(cpu, time)| *cpus.entry(cpu).or_default() += time);
             let mut timeline = Timeline {
                 id: dwell_format::ThreadId(index as u32),
                 process: thread.process,
@@ -196,7 +198,10 @@ impl Loader {
         });
         let threads: Vec<Timeline> = threads.collect();
         let (objects, waits) = Objects::new(&definitions, &symbols, self.waits, self.holders);
+        // A command can start on one CPU before it is kept to another.
+        let busiest = cpus.values().copied().max().unwrap_or_default();
         let mut profile = Profile {
+            cpus_used: cpus.values().filter(|time| time.times(20) >= busiest).count() as u32,
             family: Family::new(&definitions, &threads),
             weighted_samples: self
                 .weighted_samples

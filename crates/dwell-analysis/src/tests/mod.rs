@@ -1,8 +1,10 @@
 //! The analysis on events that are built in code, so that every answer is exact.
 
 mod blame;
+mod compare;
 mod heap;
 mod ledger;
 mod phases;
 mod script;
 mod waiting;
+mod what_if;

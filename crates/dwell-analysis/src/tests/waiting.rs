@@ -200,3 +200,27 @@ fn brief_holds_are_charged_to_the_samples_inside_them() {
     script.sample(holder, "innocent", 21.0);
     check(&script.load(21.0), Metric::Held, &[("guilty", 4.0)]);
 }
+
+#[test]
+fn of_two_threads_that_finish_together_the_last_woke_the_one_that_waited() {
+    let (mut script, main, worker) = hand_over(Access::User);
+    let earlier = script.thread(main, 2.0);
+    script.compute(earlier, "earlier", 2, 10);
+    script.exit(earlier, 10.1);
+    script.exit(worker, 10.2);
+    check(&script.load(15.0), Metric::Path, &THROUGH_THE_WORKER);
+}
+
+#[test]
+fn a_waker_that_exits_just_before_its_process_stays_on_the_path() {
+    let mut script = Script::new(Access::Full);
+    let main = script.process("app", None, 0.0);
+    let worker = script.thread(main, 0.0);
+    script.compute(worker, "produce", 0, 10);
+    script.exit(worker, 10.0);
+    script.sleep(main, "consume", Cause::Futex, 0.0, 10.05);
+    script.exit(main, 10.5);
+    let profile = script.load(10.5);
+    let path = path::path(&whole(&profile), 1).unwrap();
+    assert_eq!((path.unexplained(), path.causes[0].time), (ms(0.0), ms(10.0)));
+}

@@ -34,6 +34,19 @@ pub enum Memory {
     Other(MemoryKind),
 }
 
+impl std::fmt::Display for Memory {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(match self {
+            Self::Variable { name, module } => return write!(out, "{name} of {module}"),
+            Self::File(path) => path,
+            Self::Other(MemoryKind::Heap) => "the heap",
+            Self::Other(MemoryKind::Stack) => "the stack",
+            Self::Other(MemoryKind::Shared) => "shared memory",
+            Self::Other(MemoryKind::Anonymous | MemoryKind::File) => "anonymous memory",
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Collision {
     pub stride: u64,
@@ -100,7 +113,8 @@ pub(crate) fn patterns(selection: &Selection<'_>) -> BTreeMap<(ModuleId, FileAdd
             lines: lines.0.len() as u64,
             is_chase: accesses.iter().any(|access| access.is_next),
             memory: commonest_memory(profile, &accesses)?,
-            collision: collision(lines.0.into_keys().collect())
+            collision: stepped_collision(&accesses, lines.0.len() as u64)
+                .or_else(|| collision(lines.0.into_keys().collect()))
                 .filter(|_| accesses[0].kind == AccessKind::Load),
             shared_line: busiest_shared,
         })
@@ -129,6 +143,27 @@ fn commonest_memory(profile: &Profile, accesses: &[&DataAccess]) -> Option<(Memo
     Some((memory, count))
 }
 
+/// A walk down a matrix's column is in another column at each sample, so only its loop's step shows the stride.
+fn stepped_collision(accesses: &[&DataAccess], lines: u64) -> Option<Collision> {
+    let mut strides: Vec<u64> = accesses.iter().map(|access| access.stride).collect();
+    strides.sort_unstable();
+    let stride = strides[(strides.len() as f64 * (1.0 - ALIGNED_SHARE)) as usize];
+    // An unrolled loop takes long steps through neighbouring lines, so a step must be longer to count.
+    (stride >= 4 * SMALLEST_COLLIDING_STRIDE)
+        .then(|| Collision::new(stride, lines))
+        .filter(Collision::overflows)
+}
+
+impl Collision {
+    fn new(stride: u64, lines: u64) -> Self {
+        Self { stride, lines, sets: (CACHE_SETS * LINE_BYTES / stride).max(1) }
+    }
+
+    fn overflows(&self) -> bool {
+        self.lines > self.sets * CACHE_WAYS
+    }
+}
+
 /// The largest stride that nearly all of one process's lines keep, if they are too many for the sets that it leaves them.
 fn collision(mut lines: Vec<Line>) -> Option<Collision> {
     lines.sort_unstable();
@@ -142,9 +177,9 @@ fn collision(mut lines: Vec<Line>) -> Option<Collision> {
             .into_values()
             .max()
             .filter(|&most| most as f64 >= ALIGNED_SHARE * lines.len() as f64)?;
-        Some(Collision { stride, lines: most, sets: (CACHE_SETS * LINE_BYTES / stride).max(1) })
+        Some(Collision::new(stride, most))
     });
-    aligned.last().filter(|found| found.lines > found.sets * CACHE_WAYS)
+    aligned.last().filter(Collision::overflows)
 }
 
 fn shared_line(mut users: Vec<&DataAccess>) -> Option<SharedLine> {

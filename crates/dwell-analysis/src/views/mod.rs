@@ -37,7 +37,7 @@ fn percentile(sorted: &[Nanos], percent: usize) -> Option<Nanos> {
 
 /// Sums by key.
 #[derive(Debug)]
-struct Tally<K, V>(FxHashMap<K, V>);
+pub(crate) struct Tally<K, V>(FxHashMap<K, V>);
 
 impl<K, V> Default for Tally<K, V> {
     fn default() -> Self {
@@ -46,17 +46,17 @@ impl<K, V> Default for Tally<K, V> {
 }
 
 impl<K: Copy + Ord + Hash, V: Copy + Ord + Default + AddAssign> Tally<K, V> {
-    fn add(&mut self, key: K, amount: V) {
+    pub(crate) fn add(&mut self, key: K, amount: V) {
         *self.0.entry(key).or_default() += amount;
     }
 
-    fn largest_first(&self) -> Vec<(K, V)> {
+    pub(crate) fn largest_first(&self) -> Vec<(K, V)> {
         let mut sums: Vec<(K, V)> = self.0.iter().map(|(&key, &sum)| (key, sum)).collect();
         sums.sort_unstable_by_key(|&(key, sum)| (std::cmp::Reverse(sum), key));
         sums
     }
 
-    fn largest(&self) -> Option<K> {
+    pub(crate) fn largest(&self) -> Option<K> {
         self.0.iter().max_by_key(|&(&key, &sum)| (sum, key)).map(|(&key, _)| key)
     }
 }

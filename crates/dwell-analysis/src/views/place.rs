@@ -14,6 +14,8 @@ pub struct Place {
     pub function: String,
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// The function that holds its machine code, if that is another of the program's own.
+    pub inlined_into: Option<String>,
     /// The program's own functions further out, the nearest first.
     pub callers: Vec<String>,
     /// The heaviest stack through that function, outermost first.
@@ -21,12 +23,12 @@ pub struct Place {
 }
 
 impl Place {
-    pub(super) fn of(profile: &Profile, charge: Charge) -> Self {
+    pub(crate) fn of(profile: &Profile, charge: Charge) -> Self {
         Self::beyond(profile, charge, 0)
     }
 
     /// Passes over the innermost `skipped` of the program's own functions.
-    pub(super) fn beyond(profile: &Profile, charge: Charge, skipped: usize) -> Self {
+    pub(crate) fn beyond(profile: &Profile, charge: Charge, skipped: usize) -> Self {
         let mut own =
             profile.symbols.locations(charge).filter(|location| location.is_own).skip(skipped);
         let Location { function, file, line, .. } =
@@ -40,6 +42,11 @@ impl Place {
             function: profile.symbols.functions()[function].name.clone(),
             file: file.map(|file| profile.text(file).to_owned()),
             line,
+            inlined_into: profile
+                .symbols
+                .own_holder(charge)
+                .filter(|&holder| holder != function && skipped == 0)
+                .map(|holder| profile.symbols.functions()[holder].name.clone()),
             callers,
             stack,
         }
@@ -47,15 +54,31 @@ impl Place {
 }
 
 /// Sums stacks by their own function. Each sum comes with its heaviest stack, and the largest sum is first.
-pub(super) fn by_function(
+pub(crate) fn by_function(
     profile: &Profile,
     stacks: &Tally<Charge, Nanos>,
+) -> Vec<(Charge, Nanos)> {
+    summed_by(stacks, |charge| profile.symbols.own_location(charge).function)
+}
+
+/// The same, with inlined functions counted as the one that they were inlined into.
+pub(crate) fn by_holder(profile: &Profile, stacks: &Tally<Charge, Nanos>) -> Vec<(Charge, Nanos)> {
+    summed_by(stacks, |charge| {
+        profile
+            .symbols
+            .own_holder(charge)
+            .unwrap_or_else(|| profile.symbols.own_location(charge).function)
+    })
+}
+
+fn summed_by(
+    stacks: &Tally<Charge, Nanos>,
+    function: impl Fn(Charge) -> usize,
 ) -> Vec<(Charge, Nanos)> {
     let mut positions: FxHashMap<usize, usize> = FxHashMap::default();
     let mut sums: Vec<(Charge, Nanos)> = Vec::new();
     for (charge, time) in stacks.largest_first() {
-        let position =
-            *positions.entry(profile.symbols.own_location(charge).function).or_insert(sums.len());
+        let position = *positions.entry(function(charge)).or_insert(sums.len());
         if position == sums.len() {
             sums.push((charge, Nanos::ZERO));
         }
@@ -67,10 +90,10 @@ pub(super) fn by_function(
 
 /// Remembers each stack's own function, for views that ask about every wait.
 #[derive(Default)]
-pub(super) struct OwnFunctions(FxHashMap<Charge, usize>);
+pub(crate) struct OwnFunctions(FxHashMap<Charge, usize>);
 
 impl OwnFunctions {
-    pub(super) fn of(&mut self, profile: &Profile, charge: Charge) -> usize {
+    pub(crate) fn of(&mut self, profile: &Profile, charge: Charge) -> usize {
         *self.0.entry(charge).or_insert_with(|| profile.symbols.own_location(charge).function)
     }
 }

@@ -93,7 +93,7 @@ pub fn rows(selection: &Selection<'_>) -> Result<Vec<WaitRow>, NoSuchData> {
 }
 
 /// An object's name, and who is at its far end.
-pub(super) fn describe(profile: &Profile, object: ObjectId) -> String {
+pub(crate) fn describe(profile: &Profile, object: ObjectId) -> String {
     let object = profile.objects.get(object);
     let is_waiter =
         |process| object.waiters.iter().any(|&waiter| profile.thread(waiter).process == process);

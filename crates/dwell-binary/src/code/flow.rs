@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::instruction::{Flow, Instruction, RegisterSet, position_of};
+use super::instruction::{Flow, Instruction, RegisterSet, Step, position_of};
 
 #[derive(Debug, Default)]
 pub struct Block {
@@ -147,8 +147,9 @@ impl Graph {
                     self.loops[new].irregular |= inner.irregular;
                 } else if let Some(block) = self.blocks.get_mut(node) {
                     block.innermost_loop = Some(new);
-                    let others =
-                        instructions[block.positions.clone()].iter().filter(|one| !one.is_step);
+                    let others = instructions[block.positions.clone()]
+                        .iter()
+                        .filter(|one| !matches!(one.step, Some(Step::Constant(_))));
                     self.loops[new].irregular |= others.fold(0, |set, one| set | one.writes);
                 }
             }

@@ -69,6 +69,12 @@ impl Operand {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    Constant(u64),
+    Register(u16),
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Instruction {
     pub address: u64,
@@ -87,8 +93,8 @@ pub struct Instruction {
     pub(crate) writes: RegisterSet,
     /// Absent also where general registers do not determine the address.
     pub(crate) memory: Option<Operand>,
-    /// It only adds a constant to a register.
-    pub(crate) is_step: bool,
+    /// What it adds to a register, if that is all it does.
+    pub(crate) step: Option<Step>,
     pub(crate) can_fuse: bool,
 }
 

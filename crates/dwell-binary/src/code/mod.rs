@@ -7,7 +7,7 @@ mod instruction;
 mod probe;
 
 pub use flow::{Block, Graph, Loop};
-pub(crate) use instruction::{FIRST_VECTOR_BIT, FLAGS};
+pub(crate) use instruction::{FIRST_VECTOR_BIT, FLAGS, Step};
 pub use instruction::{Flow, Instruction, Kind, Operand, RegisterSet};
 pub use probe::Probe;
 

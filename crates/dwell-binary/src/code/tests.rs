@@ -55,6 +55,23 @@ fn registers_give_the_address_or_the_next_of_a_chase() {
 }
 
 #[test]
+fn a_loop_that_steps_its_pointer_has_a_stride() {
+    let mut registers = Registers::default();
+    registers.set(4, 8192);
+    let stride = |code, landed| x86(code).probe(landed).unwrap().stride(&registers);
+    // The first adds rsi to its pointer, and the second also changes rsi.
+    assert_eq!(
+        [
+            stride("480307 4801f7 75f8", 1),
+            stride("480337 4801f7 75f8", 1),
+            stride(NESTED, 3),
+            stride(NESTED, 6)
+        ],
+        [Some(8192), None, Some(8), None]
+    );
+}
+
+#[test]
 fn what_need_not_be_an_address_is_not_kept() {
     // A value that replaced its pointer, a thread-local, and an index that has moved on.
     assert_eq!(probed(&x86("488b4008 488b4010 c3"), 1, &[(0, 0x7000)]), None);

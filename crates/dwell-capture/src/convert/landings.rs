@@ -83,6 +83,7 @@ impl Converter {
             instruction: FileAddress(probe.instruction),
             address,
             is_next: probe.is_next,
+            stride: probe.stride(registers).map_or(0, |stride| stride & stride.wrapping_neg()),
             kind: match probe.kind {
                 Kind::Atomic => AccessKind::Atomic,
                 Kind::Store => AccessKind::Store,

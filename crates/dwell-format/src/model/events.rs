@@ -69,6 +69,8 @@ rows! {
         /// `address` minus this is the offset in `file`, or the address in `owner`.
         10 bias: u64,
         11 kind: AccessKind,
+        /// The largest power of two that divides the step by which its loop moves the address. Zero without one.
+        12 stride: u64,
     }
 
     /// A tick of the CPU clock, beside samples that a hardware counter triggers.

@@ -3,7 +3,6 @@
 use dwell_analysis::Profile;
 use dwell_analysis::views::addresses::{CACHE_SETS, Collision, Memory, Pattern, SharedLine};
 use dwell_analysis::views::annotate::{Annotation, Certainty, Move, Reason};
-use dwell_format::MemoryKind;
 use serde_json::{Value, json};
 
 use crate::json;
@@ -93,7 +92,7 @@ pub(super) fn print(annotation: &Annotation<'_>, screen: &mut Screen) {
             } else {
                 String::new()
             },
-            memory(place)
+            place
         ));
         let remarks =
             data.collision.iter().map(collision).chain(data.shared_line.iter().map(shared_line));
@@ -101,18 +100,7 @@ pub(super) fn print(annotation: &Annotation<'_>, screen: &mut Screen) {
     }
 }
 
-pub(crate) fn memory(memory: &Memory) -> String {
-    match memory {
-        Memory::Variable { name, module } => format!("{name} of {module}"),
-        Memory::File(path) => path.clone(),
-        Memory::Other(MemoryKind::Heap) => "the heap".to_owned(),
-        Memory::Other(MemoryKind::Stack) => "the stack".to_owned(),
-        Memory::Other(MemoryKind::Shared) => "shared memory".to_owned(),
-        Memory::Other(MemoryKind::Anonymous | MemoryKind::File) => "anonymous memory".to_owned(),
-    }
-}
-
-pub(crate) fn collision(Collision { stride, lines, sets }: &Collision) -> String {
+fn collision(Collision { stride, lines, sets }: &Collision) -> String {
     format!(
         "The addresses collide in the cache: {} lines lie multiples of {} apart, and so compete for {sets} of its {CACHE_SETS} sets.",
         count(*lines),
@@ -120,7 +108,7 @@ pub(crate) fn collision(Collision { stride, lines, sets }: &Collision) -> String
     )
 }
 
-pub(crate) fn shared_line(line: &SharedLine) -> String {
+fn shared_line(line: &SharedLine) -> String {
     let how = if line.is_false_sharing {
         "each with a word of its own (false sharing)"
     } else {
@@ -132,7 +120,7 @@ pub(crate) fn shared_line(line: &SharedLine) -> String {
 pub(super) fn data_json(profile: &Profile, data: &Pattern) -> Value {
     let (mapping, symbol) = match &data.memory.0 {
         Memory::Variable { name, module } => (module.clone(), Some(name)),
-        other => (memory(other), None),
+        other => (other.to_string(), None),
     };
     json!({
         "samples": data.samples,

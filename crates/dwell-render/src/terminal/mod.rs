@@ -86,6 +86,10 @@ impl Screen {
         self.wrapped(Style::new(), "", paragraph);
     }
 
+    pub(crate) fn indented(&mut self, paragraph: &str) {
+        self.wrapped(Style::new(), "  ", paragraph);
+    }
+
     pub fn aside(&mut self, aside: &str) {
         self.wrapped(QUIET, "", aside);
     }

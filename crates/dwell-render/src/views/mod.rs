@@ -2,6 +2,7 @@
 
 mod calls;
 mod faults;
+mod findings;
 mod heap;
 mod io;
 mod kinds;
@@ -16,10 +17,12 @@ mod syscalls;
 mod threads;
 mod waits;
 mod wakeups;
+mod what_if;
 
 use dwell_analysis::views::flat::Grouping;
 use dwell_analysis::views::quality::Quality;
 use dwell_analysis::views::tree::LookupError;
+use dwell_analysis::what_if::{Change, WhatIfError};
 use dwell_analysis::{Metric, Needs, NoSuchData, Selection};
 use dwell_format::Nanos;
 use serde_json::{Value, json};
@@ -27,7 +30,7 @@ use serde_json::{Value, json};
 use crate::terminal::{Screen, numbers};
 use crate::{json, notes};
 
-pub const VIEWS: [View; 13] = [
+pub const VIEWS: [View; 14] = [
     summary::VIEW,
     metric::CPU_VIEW,
     waits::VIEW,
@@ -41,6 +44,7 @@ pub const VIEWS: [View; 13] = [
     memory::VIEW,
     phases::VIEW,
     threads::VIEW,
+    findings::VIEW,
 ];
 
 const NOTABLE_BORROWED_SHARE: f64 = 0.05;
@@ -74,6 +78,10 @@ pub struct Options {
     pub shows_idle: bool,
     /// For `cpu`: by the kind of instruction, in place of stacks.
     pub by_kind: bool,
+    /// For `path`: the changes to predict.
+    pub what_if: Vec<Change>,
+    /// The recording's name for the commands that are suggested, unless it is the default.
+    pub input: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -82,6 +90,8 @@ pub enum ViewError {
     NoSuchData(#[from] NoSuchData),
     #[error(transparent)]
     Lookup(#[from] LookupError),
+    #[error(transparent)]
+    WhatIf(#[from] WhatIfError),
 }
 
 impl View {

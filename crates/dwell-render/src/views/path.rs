@@ -32,6 +32,9 @@ fn text(
     options: &Options,
     screen: &mut Screen,
 ) -> Result<(), ViewError> {
+    if !options.what_if.is_empty() {
+        return super::what_if::text(selection, &options.what_if, screen);
+    }
     let path = path::path(selection, 3)?;
     let (from, to) = (numbers::moment(path.extent.start), numbers::moment(path.extent.end));
     let over = match selection.occurrences() {
@@ -185,5 +188,12 @@ fn json(selection: &Selection<'_>, options: &Options) -> Result<Value, ViewError
         "threads": threads,
         "story": json::list(&path.story, chapter),
     });
-    Ok(json::merge([stacks::json(&Metric::Path.table(selection)?, options)?, overview]))
+    let what_if = (!options.what_if.is_empty())
+        .then(|| super::what_if::json(selection, &options.what_if))
+        .transpose()?;
+    Ok(json::merge([
+        stacks::json(&Metric::Path.table(selection)?, options)?,
+        overview,
+        what_if.unwrap_or_default(),
+    ]))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use dwell_analysis::findings::findings;
 use dwell_analysis::views::flat::Grouping;
 use dwell_analysis::views::ledger::Ledger;
 use dwell_analysis::views::quality::Quality;
@@ -19,12 +20,13 @@ use crate::{json, words};
 pub(super) const VIEW: View = View {
     name: "summary",
     about: "Where the elapsed time went, on one screen",
-    needs: Needs::Rest,
+    needs: Needs::Findings,
     has_stacks: false,
     text,
     json,
 };
 
+const FINDINGS: usize = 3;
 const PATH_ROWS: usize = 5;
 const CODE_ROWS: usize = 6;
 const IMPORTED_CODE_ROWS: usize = 15;
@@ -66,12 +68,21 @@ fn text(
         memory_and_phases(selection)?.iter().for_each(|line| screen.paragraph(line));
     }
 
+    super::findings::list(
+        &findings(selection)?,
+        selection,
+        options,
+        options.limit.unwrap_or(FINDINGS),
+        screen,
+    );
+
     screen.heading("Critical path: what the elapsed time was spent on");
     super::path::causes_text(
         &path::path(selection, 2)?,
         options.limit.unwrap_or(PATH_ROWS),
         screen,
     );
+    super::what_if::best_text(selection, screen);
     screen.heading(&format!("Ledger: all threads' time, {}", duration(ledger.total())));
     ledger_text(&ledger, profile, screen);
     screen.heading("Top code");
@@ -238,11 +249,11 @@ fn completeness(profile: &Profile, quality: &Quality, ledger: &Ledger) -> String
     format!("Data: {}. {level}", facts.join(", "))
 }
 
-fn json(selection: &Selection<'_>, _options: &Options) -> Result<Value, ViewError> {
+fn json(selection: &Selection<'_>, options: &Options) -> Result<Value, ViewError> {
     let (profile, quality, cpu) =
         (selection.profile(), Quality::of(selection), Metric::Cpu.table(selection)?);
     let (setup, outcome, is_timed) = (profile.setup(), profile.outcome(), profile.has_timelines());
-    let ledger = Ledger::of(selection).ok();
+    let (ledger, findings) = (Ledger::of(selection).ok(), findings(selection).unwrap_or_default());
     let of_blocked =
         |time: Nanos| (quality.blocked > Nanos::ZERO).then(|| time.share_of(quality.blocked));
     let summary = json!({
@@ -256,8 +267,8 @@ fn json(selection: &Selection<'_>, _options: &Options) -> Result<Value, ViewErro
             || json!({ "user_ns": null, "kernel_ns": null, "runnable_ns": null, "blocked_ns": null }),
             |ledger| super::threads::ledger_json(&ledger, profile),
         ),
-        "findings": [],
-        "findings_checked": [],
+        "findings": super::findings::rows(&findings, options),
+        "best_changes": super::what_if::best_json(selection),
         "path": path::path(selection, 3).ok().as_ref().map(super::path::causes_json),
         "cut_short": quality.is_cut,
         "exit_code": outcome.and_then(|outcome| outcome.exit_code),
@@ -271,6 +282,7 @@ fn json(selection: &Selection<'_>, _options: &Options) -> Result<Value, ViewErro
     });
     Ok(json::merge([
         summary,
+        super::findings::coverage(&findings),
         json::weight("cpu", cpu.total().total, cpu.unit),
         super::calls::json(selection),
     ]))

@@ -14,7 +14,7 @@ use dwell_lab::cold::Eviction;
 use dwell_render::terminal::numbers;
 use dwell_render::views::{self, VIEWS};
 
-use crate::arguments::{DEFAULT_RECORDING, Program, parse_time};
+use crate::arguments::{DEFAULT_RECORDING, Program, parse_time, unless_default};
 use crate::cold::{self, Cold};
 use crate::console::{self, Progress};
 use crate::destination::Destination;
@@ -160,7 +160,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
             file.metadata().ok().filter(|file| file.is_file()).map(|file| file.len())
     {
         // The program may have deleted or moved the file; that is no reason to hide its status.
-        match summary(file) {
+        match summary(file, &output) {
             Ok(summary) => console::print_to_stderr(&format!(
                 "\n{summary}{}",
                 next_steps(&output, size, views)
@@ -173,23 +173,18 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
     Ok(status)
 }
 
-fn summary(file: std::fs::File) -> anyhow::Result<String> {
-    let (_, profile) = loading::load(file, Span::ALL, Reading::FINE)?;
-    let [summary, ..] = VIEWS;
-    Ok(summary.text(
-        &Selection::new(&profile, &Filter::default())?,
-        &views::Options::default(),
-        console::width_of(io::stderr()),
-    )?)
+fn summary(file: std::fs::File, path: &Path) -> anyhow::Result<String> {
+    let (mut reader, profile) = loading::load(file, Span::ALL, Reading::FINE)?;
+    let ([summary, ..], mut selection) = (VIEWS, Selection::new(&profile, &Filter::default())?);
+    let options = views::Options { input: unless_default(path), ..views::Options::default() };
+    loading::add_heap_calls(&mut reader, &mut selection, summary.needs(&options))?;
+    Ok(summary.text(&selection, &options, console::width_of(io::stderr()))?)
 }
 
 fn next_steps(output: &Path, size: u64, (first, others): (&str, &str)) -> String {
     let mut screen = dwell_render::terminal::Screen::new(console::width_of(io::stderr()));
-    let input = if output == Path::new(DEFAULT_RECORDING) {
-        String::new()
-    } else {
-        format!(" -i {}", shell_words::quote(&output.to_string_lossy()))
-    };
+    let input = unless_default(output)
+        .map_or(String::new(), |name| format!(" -i {}", shell_words::quote(&name)));
     screen.aside(&format!(
         "Wrote {} ({}). Next: `dwell report {first}{input}`, or {others}.",
         output.display(),

@@ -6,9 +6,10 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use dwell_analysis::Metric;
 use dwell_analysis::views::flat::Grouping;
+use dwell_analysis::what_if::Change;
 use dwell_render::views::{Layout, Options, VIEWS, View};
 
-use crate::arguments::{Input, Limit, metric_parser, wrong_usage};
+use crate::arguments::{Input, Limit, metric_parser, unless_default, wrong_usage};
 use crate::{console, loading};
 
 #[derive(Args)]
@@ -36,6 +37,9 @@ pub(crate) struct Arguments {
     /// Show who calls this function; a unique part of its name is enough
     #[arg(long, value_name = "FUNCTION", group = "layout", help_heading = STACKS)]
     callers: Option<String>,
+    /// For path: predict the elapsed time if a function, lock, phase or file took this share of its time; may be repeated
+    #[arg(long, value_name = "NAME=PERCENT%", conflicts_with_all = ["layout", "metric"])]
+    what_if: Vec<Change>,
     #[command(flatten)]
     input: Input,
 }
@@ -58,7 +62,7 @@ fn view_parser() -> impl TypedValueParser<Value = View> {
 }
 
 pub(crate) fn run(
-    Arguments { view, json, limit, idle, metric, by, tree, callers, input }: Arguments,
+    Arguments { view, json, limit, idle, metric, by, tree, callers, what_if, input }: Arguments,
 ) -> anyhow::Result<()> {
     let grouping = by.and_then(|by| match by {
         By::Function => Some(Grouping::Function),
@@ -82,7 +86,18 @@ pub(crate) fn run(
         )
         .into());
     }
-    let options = Options { layout, metric, limit: limit.rows(), shows_idle: idle, by_kind };
+    if !what_if.is_empty() && view.name != Metric::Path.name() {
+        return Err(wrong_usage("--what-if is for `dwell report path`").into());
+    }
+    let options = Options {
+        layout,
+        metric,
+        limit: limit.rows(),
+        shows_idle: idle,
+        by_kind,
+        what_if,
+        input: unless_default(&input.input),
+    };
     loading::with_selection(&input, view.needs(&options), |selection| {
         if json {
             Ok(console::print_json(&view.json(selection, &options)?)?)

@@ -9,6 +9,7 @@ mod bench;
 mod compare;
 mod faults;
 mod files;
+mod findings;
 mod heap;
 mod import;
 mod lab;

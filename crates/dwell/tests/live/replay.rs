@@ -53,7 +53,12 @@ fn calls_in(lab: &Lab, recording: &str, caller: Option<&str>) -> Vec<Call> {
     });
     read.unwrap();
     // The first heap of a recorded replay is that of the dwell which starts the players.
-    heaps.into_iter().skip(caller.iter().len()).map(|(.., calls)| calls).max_by_key(Vec::len).unwrap()
+    heaps
+        .into_iter()
+        .skip(caller.iter().len())
+        .map(|(.., calls)| calls)
+        .max_by_key(Vec::len)
+        .unwrap()
 }
 
 #[test]

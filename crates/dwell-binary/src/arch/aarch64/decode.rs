@@ -5,7 +5,9 @@
 use capstone::arch::arm64::ArchMode;
 use capstone::prelude::*;
 
-use crate::code::{self, FIRST_VECTOR_BIT, FLAGS, Flow, Instruction, Kind, Operand, RegisterSet};
+use crate::code::{
+    self, FIRST_VECTOR_BIT, FLAGS, Flow, Instruction, Kind, Operand, RegisterSet, Step,
+};
 
 const SIZE: usize = 4;
 const FRAME_POINTER: u16 = 29;
@@ -82,7 +84,6 @@ fn describe(address: u64, mnemonic: &str, operands: &str) -> Instruction {
     let is_relative = matches!(flow, Flow::Jump | Flow::Conditional | Flow::Call)
         || mnemonic == "adr"
         || kind == Kind::Load && place.is_empty();
-    let is_constant = words(values).nth(2).is_some_and(|word| word.starts_with('#'));
     Instruction {
         address,
         size: SIZE as u8,
@@ -98,10 +99,25 @@ fn describe(address: u64, mnemonic: &str, operands: &str) -> Instruction {
             | if sets_flags { FLAGS } else { 0 }
             | if flow == Flow::Call { CALL_CLOBBERS } else { 0 },
         memory: operand(inside).filter(|_| moves_base.is_none()),
-        is_step: matches!(mnemonic, "add" | "adds" | "sub" | "subs")
-            && is_constant
-            && reads == writes,
+        step: step(mnemonic, values),
         can_fuse: sets_flags,
+    }
+}
+
+fn step(mnemonic: &str, operands: &str) -> Option<Step> {
+    let constant = match Vec::from_iter(words(operands))[..] {
+        [result, source, ..] if result != source => return None,
+        [_, _, other] if mnemonic == "add" && other.starts_with('x') => {
+            return Some(Step::Register(register(other)? as u16));
+        }
+        [_, _, constant] => number(constant)?,
+        [_, _, constant, "lsl", shift] => number(constant)?.checked_shl(number(shift)? as u32)?,
+        _ => return None,
+    };
+    match mnemonic {
+        "add" | "adds" => Some(Step::Constant(constant)),
+        "sub" | "subs" => Some(Step::Constant(constant.wrapping_neg())),
+        _ => None,
     }
 }
 

@@ -6,7 +6,7 @@ use iced_x86::{
 };
 
 use crate::code::{
-    self, FIRST_VECTOR_BIT, FLAGS, Flow, Instruction, Kind, Operand, RegisterSet, Syntax,
+    self, FIRST_VECTOR_BIT, FLAGS, Flow, Instruction, Kind, Operand, RegisterSet, Step, Syntax,
 };
 
 /// In the order of their encoding: rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi.
@@ -117,13 +117,21 @@ fn describe(raw: &iced_x86::Instruction, info: &InstructionInfo) -> Instruction 
         memory: memory
             .filter(|_| !raw.is_string_instruction() && !raw.is_stack_instruction())
             .and_then(|used| operand(used, relative)),
-        is_step: memory.is_none()
-            && match raw.mnemonic() {
-                Inc | Dec => true,
-                Add | Sub => raw.try_immediate(1).is_ok(),
-                _ => false,
-            },
+        step: step(raw).filter(|_| memory.is_none()),
         can_fuse: matches!(raw.mnemonic(), Cmp | Test | Add | Sub | And | Inc | Dec),
+    }
+}
+
+fn step(raw: &iced_x86::Instruction) -> Option<Step> {
+    match (raw.mnemonic(), raw.try_immediate(1).ok()) {
+        (Mnemonic::Inc, _) => Some(Step::Constant(1)),
+        (Mnemonic::Dec, _) => Some(Step::Constant(u64::MAX)),
+        (Mnemonic::Add, Some(constant)) => Some(Step::Constant(constant)),
+        (Mnemonic::Sub, Some(constant)) => Some(Step::Constant(constant.wrapping_neg())),
+        (Mnemonic::Add, None) if raw.op1_register().is_gpr64() => {
+            Some(Step::Register(dwarf_number(raw.op1_register())))
+        }
+        _ => None,
     }
 }
 

@@ -1,0 +1,95 @@
+//! A heap that grows all through the run, from blocks of one function that are never freed.
+
+use dwell_format::{HeapId, HeapLevel, Nanos};
+
+use super::inquiry::Stacks;
+use super::{Figure, Finding, Inquiry, Kind, command};
+use crate::heap::coverage::Fate;
+use crate::profile::Profile;
+use crate::timeline::{Activity, Charge};
+use crate::views::place;
+
+pub(super) const KIND: Kind = Kind {
+    name: "heap-growth",
+    least_share: 0.0,
+    blind_spot: |inquiry| inquiry.profile.setup.heap_interval.is_none().then_some("needs --heap"),
+    find,
+};
+
+const LEAST_GROWTH_BYTES: u64 = 4 << 20;
+const LEAST_GROWTH_TIME: Nanos = Nanos::from_millis(30);
+/// Growth is steady if each of this many parts of the heap's life adds at least a third of an even share.
+const PARTS: u64 = 4;
+const MAIN_SHARE: f64 = 0.5;
+
+const PAGE_BYTES: u64 = 4096;
+/// Its cost in time is the kernel's work on the new pages. More than this for each is other work.
+const DEAREST_PAGE: Nanos = Nanos::from_micros(5);
+
+/// Whether the findings need the heap's calls, which take long to read.
+pub fn has_growing_heap(profile: &Profile) -> bool {
+    !growing(profile).is_empty()
+}
+
+/// Each such heap, the bytes that it gained and kept, and in what time.
+fn growing(profile: &Profile) -> Vec<(HeapId, u64, Nanos)> {
+    let mut levels: Vec<&HeapLevel> = profile.heap_levels.iter().collect();
+    levels.sort_by_key(|level| (level.heap, level.time));
+    let growth = |levels: &[&HeapLevel]| {
+        let (first, last) = (levels[0], levels[levels.len() - 1]);
+        let (grown, time) =
+            (last.live_bytes.checked_sub(first.live_bytes)?, last.time - first.time);
+        let at = |part| {
+            levels[levels
+                .partition_point(|level| level.time <= first.time + time.scaled(part, PARTS))
+                - 1]
+            .live_bytes
+        };
+        let is_steady =
+            (0..PARTS).all(|part| at(part + 1).saturating_sub(at(part)) >= grown / PARTS / 3);
+        (grown >= LEAST_GROWTH_BYTES && time >= LEAST_GROWTH_TIME && is_steady)
+            .then_some((first.heap, grown, time))
+    };
+    levels.chunk_by(|a, b| a.heap == b.heap).filter_map(growth).collect()
+}
+
+fn find(inquiry: &Inquiry<'_, '_>) -> Vec<Finding> {
+    let (profile, Ok(sums)) = (inquiry.profile, inquiry.selection.heap()) else {
+        return Vec::new();
+    };
+    let finding = |(heap, grown, time): (HeapId, u64, Nanos)| {
+        let (has_exited, process, mut stacks) = (
+            sums.fates[heap.index()].0 == Fate::Exited,
+            profile.definitions[heap].process,
+            Stacks::default(),
+        );
+        for site in sums.sites.iter().filter(|site| site.heap == heap) {
+            // The tally's unit does not matter.
+            stacks.add(
+                Charge::Stack(site.stack),
+                Nanos(if has_exited { site.figures.leaked } else { site.figures.at_peak }.bytes()),
+            );
+        }
+        let main = place::by_holder(profile, &stacks).first()?.1.0;
+        let is_paging = |activity| matches!(activity, Activity::Kernel | Activity::Exit);
+        let paging = inquiry.path_time(|part| {
+            profile.thread(part.thread).process == process && is_paging(part.activity)
+        });
+        let faults = crate::views::stat::minor_faults(profile)[process.index()].unwrap_or(0);
+        (main as f64 >= MAIN_SHARE * grown as f64).then(|| Finding {
+            cost: paging.scaled((grown / PAGE_BYTES).min(faults), faults).min(DEAREST_PAGE.times(grown / PAGE_BYTES)),
+            evidence: "The heap of {process} grew steadily, by {growth} in {time}, and that was still live at the end. One function allocated {main}.",
+            figures: vec![
+                ("process", Figure::Name(profile.family.of(process).main.map(|main| inquiry.name_of(&[main])).unwrap_or_default())),
+                ("growth", Figure::Bytes(grown)),
+                ("time", Figure::Time(time)),
+                ("main", Figure::Bytes(main)),
+            ],
+            sides: vec![("allocated in", inquiry.places(&stacks))],
+            advice: "Free those blocks when they are done with, or give the cache that holds them a limit. A longer run would need ever more memory.",
+            command: command(&["report", "heap", "--tree", "--metric", if has_exited { "leaked-bytes" } else { "peak-bytes" }]),
+            ..Finding::default()
+        })
+    };
+    growing(profile).into_iter().filter_map(finding).collect()
+}

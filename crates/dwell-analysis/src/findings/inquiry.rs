@@ -1,0 +1,203 @@
+//! The tables that several kinds of finding read, each made once.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+
+use dwell_format::{DataAccess, FileAddress, ModuleId, Nanos, Span, ThreadId};
+use rustc_hash::FxHashMap;
+
+use super::LEAST_COST;
+use super::chatter::{self, Circle};
+use crate::graph::charger::{Charger, Part, Stretch};
+use crate::graph::path::{self, PathCause, Step};
+use crate::profile::Profile;
+use crate::selection::Selection;
+use crate::spans;
+use crate::symbols::Function;
+use crate::timeline::{Activity, Charge};
+use crate::views::Tally;
+use crate::views::addresses::{self, Pattern};
+use crate::views::place::{self, Place};
+use crate::what_if::{MOST_SWITCHES_UNASKED, Model, Scenario};
+
+const LONG_SHARE: f64 = 0.05;
+const PLACES_ON_A_SIDE: usize = 3;
+const NOTABLE_PLACE_SHARE: f64 = 0.1;
+
+pub(super) type Stacks = Tally<Charge, Nanos>;
+
+pub(super) struct Inquiry<'s, 'a> {
+    pub(super) selection: &'s Selection<'a>,
+    pub(super) profile: &'a Profile,
+    /// The critical path, summed. A part has a cause while its thread is not active.
+    pub(super) path: Vec<(Option<PathCause>, Part)>,
+    /// By thread.
+    on_path: Vec<Vec<Span>>,
+    /// Without the time that recording the heap added, in the program or by taking its CPU.
+    pub(super) elapsed: Nanos,
+    patterns: OnceCell<BTreeMap<(ModuleId, FileAddress), Pattern>>,
+    circles: OnceCell<Vec<Circle>>,
+    model: OnceCell<Option<Model<'a>>>,
+}
+
+impl<'s, 'a> Inquiry<'s, 'a> {
+    pub(super) fn new(selection: &'s Selection<'a>) -> Self {
+        let profile = selection.profile;
+        let (mut charger, mut on_path, mut path) =
+            (Charger::new(profile), vec![Vec::new(); profile.threads.len()], Vec::new());
+        path::walk(selection, |step| {
+            let (cause, stretch) = stand_in(selection, &step)
+                .map_or((step.cause, step.stretch), |stretch| (None, stretch));
+            charger.add(cause, &stretch);
+            on_path[stretch.thread.index()].push(stretch.span);
+        });
+        charger.finish(|cause, part| {
+            path.extend(selection.is_in_focus(part.charge).then_some((cause, part)))
+        });
+        let is_overhead = |(cause, part): &&(_, Part)| {
+            part.activity == Activity::Overhead
+                || part.activity.is_runnable() && profile.setup.heap_interval.is_some()
+                || *cause == Some(PathCause::Waiting(dwell_format::Cause::Overhead))
+        };
+        let elapsed =
+            selection.elapsed() - path.iter().filter(is_overhead).map(|(_, part)| part.time).sum();
+        let (on_path, (patterns, circles, model)) =
+            (on_path.into_iter().map(spans::union).collect(), Default::default());
+        Self { selection, profile, path, on_path, elapsed, patterns, circles, model }
+    }
+
+    pub(super) fn is_notable(&self, cost: Nanos, least_share: f64) -> bool {
+        cost >= LEAST_COST && cost.share_of(self.elapsed) >= least_share
+    }
+
+    pub(super) fn is_on_path(&self, thread: ThreadId, time: Nanos) -> bool {
+        spans::contains(&self.on_path[thread.index()], time)
+    }
+
+    pub(super) fn path_time(&self, is_wanted: impl Fn(&Part) -> bool) -> Nanos {
+        self.path.iter().filter(|(_, part)| is_wanted(part)).map(|(_, part)| part.time).sum()
+    }
+
+    /// The elapsed time that this would save. `rough` stands in under a filter, and where the graph is very large.
+    pub(super) fn gain(&self, scenario: &impl Scenario, rough: Nanos) -> Nanos {
+        let model = self.model.get_or_init(|| {
+            (self.profile.switches() <= MOST_SWITCHES_UNASKED)
+                .then(|| Model::new(self.selection))?
+        });
+        model.as_ref().map_or(rough, |model| self.selection.elapsed() - model.elapsed(scenario))
+    }
+
+    pub(super) fn circles(&self) -> &[Circle] {
+        self.circles.get_or_init(|| chatter::circles(self))
+    }
+
+    /// The sampled uses of memory that have a key, by that key. Each comes with its sample's stack.
+    pub(super) fn accesses<K: Ord>(
+        &self,
+        key: impl Fn(&DataAccess, &Pattern, Charge) -> Option<K>,
+    ) -> BTreeMap<K, Vec<Use<'_>>> {
+        let (patterns, mut groups) = (
+            self.patterns.get_or_init(|| addresses::patterns(self.selection)),
+            BTreeMap::<K, Vec<Use<'_>>>::new(),
+        );
+        for access in self
+            .profile
+            .data_accesses
+            .iter()
+            .filter(|access| self.selection.names_at(access.thread, access.time).is_some())
+        {
+            let sample = self
+                .profile
+                .thread(access.thread)
+                .samples_in(Span::new(access.time, access.time + Nanos(1)))
+                .first();
+            let Some((sample, pattern)) =
+                sample.zip(patterns.get(&(access.module, access.instruction)))
+            else {
+                continue;
+            };
+            let charge = Charge::Stack(sample.stack);
+            if let Some(key) =
+                key(access, pattern, charge).filter(|_| self.selection.is_in_focus(charge))
+            {
+                groups.entry(key).or_default().push(Use { access, pattern, charge });
+            }
+        }
+        groups
+    }
+
+    /// The time on the path that these uses stand for, and where they are.
+    pub(super) fn cost_of(&self, uses: &[Use<'_>]) -> (Nanos, Vec<Place>) {
+        let (period, mut stacks) = (self.profile.setup.period, Stacks::default());
+        uses.iter().for_each(|one| stacks.add(one.charge, period));
+        let on_path = uses.iter().filter(|one| self.is_on_path(one.access.thread, one.access.time));
+        (period.times(on_path.count() as u64), self.places(&stacks))
+    }
+
+    /// The few of the program's own functions that have most of this time.
+    pub(super) fn places(&self, stacks: &Stacks) -> Vec<Place> {
+        let mut sums = place::by_holder(self.profile, stacks);
+        sums.retain(|&(charge, _)| self.profile.symbols.own_location(charge).is_own);
+        let total = sums.iter().map(|&(_, time)| time).sum();
+        let notable =
+            sums.iter().take(PLACES_ON_A_SIDE).enumerate().filter(|(rank, (_, time))| {
+                *rank == 0 || time.share_of(total) >= NOTABLE_PLACE_SHARE
+            });
+        notable.map(|(_, &(charge, _))| Place::of(self.profile, charge)).collect()
+    }
+
+    /// Says of a stack whether any of its functions is one of those wanted.
+    pub(super) fn through(
+        &self,
+        is_wanted: impl Fn(&Function) -> bool,
+    ) -> impl Fn(Charge) -> bool + 'static {
+        let stacks = self.profile.symbols.stacks_through(&Vec::from_iter(
+            self.profile.symbols.functions().iter().map(is_wanted),
+        ));
+        move |charge| matches!(charge, Charge::Stack(stack) if stacks[stack.index()])
+    }
+
+    /// Such as "server/worker" or "3 threads of server".
+    pub(super) fn name_of(&self, threads: &[ThreadId]) -> String {
+        let mut names: FxHashMap<String, usize> = FxHashMap::default();
+        let labels: Vec<_> =
+            threads.iter().map(|&thread| self.profile.label(thread, Nanos::MAX)).collect();
+        labels.iter().for_each(|label| *names.entry(label.process.clone()).or_default() += 1);
+        match (&labels[..], names.len()) {
+            ([one], _) if one.thread != one.process => {
+                format!("{}/{} {}", one.process, one.thread, one.tid.0)
+            }
+            ([one], _) => format!("{} {}", one.process, one.tid.0),
+            ([first, ..], 1) => format!("{} threads of {}", labels.len(), first.process),
+            ([first, second], _) => format!("{} and {}", first.process, second.process),
+            _ => format!("{} threads", labels.len()),
+        }
+    }
+}
+
+/// Where the path loses its way for long, the thread that was busy all that time is the best guess.
+fn stand_in(selection: &Selection<'_>, step: &Step<'_>) -> Option<Stretch> {
+    let (span, is_lost) = (
+        step.stretch.span,
+        matches!(step.cause, Some(PathCause::Untraced(_) | PathCause::Unexplained)),
+    );
+    let threads = (is_lost && span.length().share_of(selection.elapsed()) >= LONG_SHARE)
+        .then_some(&selection.profile.threads)?;
+    let (running, busiest) = threads
+        .iter()
+        .map(|thread| (thread.running_in(span), thread))
+        .max_by_key(|&(running, _)| running)?;
+    (running.share_of(span.length()) >= 0.5)
+        .then(|| Stretch::of(busiest.id, span.within(busiest.life)))
+}
+
+pub(super) struct Use<'a> {
+    pub(super) access: &'a DataAccess,
+    pub(super) pattern: &'a Pattern,
+    pub(super) charge: Charge,
+}
+
+/// For the kinds that need data addresses.
+pub(super) fn lacks_code(inquiry: &Inquiry<'_, '_>) -> Option<&'static str> {
+    inquiry.profile.is_cut.then_some("the recording was cut short")
+}

@@ -1,0 +1,83 @@
+//! Predictions from the wait graph.
+
+use dwell_format::*;
+
+use super::script::{Script, ms, whole};
+use crate::what_if::{WhatIfError, best_changes, predict};
+
+/// Main starts threads that compute for these times, joins the longest without having to sleep for the others, and
+/// finishes in 10 ms.
+fn fork_join(cpus: u32, workers: &[(&str, u32)]) -> crate::Profile {
+    let mut script = Script::new(Access::Full);
+    script.setup.cpus = Some(cpus);
+    let (main, longest) = (script.process("app", None, 0.0), workers[0].1);
+    for &(function, length) in workers {
+        let worker = script.thread(main, 0.0);
+        script.compute(worker, function, 0, length);
+        script.exit(worker, length.into());
+    }
+    script.sleep(main, "join", Cause::Join, 0.0, longest.into());
+    script.compute(main, "finish", longest, longest + 10);
+    script.exit(main, (longest + 10).into());
+    script.load((longest + 10).into())
+}
+
+fn predicted(profile: &crate::Profile, changes: &[&str]) -> Nanos {
+    predict(&whole(profile), &Vec::from_iter(changes.iter().map(|change| change.parse().unwrap())))
+        .unwrap()
+        .elapsed
+}
+
+#[test]
+fn a_gain_ends_where_another_path_takes_over() {
+    let profile = fork_join(2, &[("long", 100), ("short", 70)]);
+    let changes: [&[&str]; 6] = [
+        &["long=80%"],
+        &["long=10%"],
+        &["short=0%"],
+        &["short=200%"],
+        &["long=50%", "short=50%"],
+        &["function:fin=50%"],
+    ];
+    assert_eq!(
+        changes.map(|changes| predicted(&profile, changes)),
+        [90.0, 80.0, 110.0, 150.0, 60.0, 105.0].map(ms)
+    );
+    let best: Vec<(String, Nanos)> = best_changes(&whole(&profile))
+        .unwrap()
+        .into_iter()
+        .map(|(target, gain)| (target.name, gain))
+        .collect();
+    assert_eq!(best, [("long".to_owned(), ms(30.0)), ("finish".to_owned(), ms(5.0))]);
+}
+
+#[test]
+fn work_off_the_path_counts_where_it_takes_the_only_cpu() {
+    let mut script = Script::new(Access::Full);
+    script.setup.cpus = Some(1);
+    let main = script.process("app", None, 0.0);
+    let other = script.thread(main, 0.0);
+    script.switch(main, State::Runnable, 0.0);
+    script.compute(other, "background", 0, 40);
+    script.exit(other, 40.0);
+    script.switch(main, State::Running, 40.0);
+    script.compute(main, "foreground", 40, 100);
+    script.exit(main, 100.0);
+    assert_eq!(predicted(&script.load(100.0), &["background=50%"]), ms(80.0));
+}
+
+#[test]
+fn a_name_must_be_clear() {
+    let profile = fork_join(2, &[("parse_a", 20), ("parse_b", 10)]);
+    let refusal =
+        |change: &str| predict(&whole(&profile), &[change.parse().unwrap()]).err().unwrap();
+    assert!(
+        matches!(refusal("parse=50%"), WhatIfError::Ambiguous(..))
+            && matches!(refusal("lock:parse_a=50%"), WhatIfError::Missing(_))
+    );
+    assert!(
+        ["parse", "parse=50", "=50%", "parse=-5%"]
+            .iter()
+            .all(|change| change.parse::<crate::what_if::Change>().is_err())
+    );
+}
