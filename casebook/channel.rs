@@ -17,7 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 #[inline(never)]
 fn lay_out_box(number: u64) -> DrawCommand {
-    let position = (0..4000).fold(number, |position, step| black_box(position.rotate_left(5) ^ step));
+    let position =
+        (0..4000).fold(number, |position, step| black_box(position.rotate_left(5) ^ step));
     std::array::from_fn(|byte| (position >> byte) as u8)
 }
 
@@ -49,7 +50,8 @@ fn receive_from_stream(hub: &Hub) -> Outcome {
 }
 
 fn main() -> Outcome {
-    let (arguments, mut page) = (Vec::from_iter(std::env::args().skip(1)), Command::new(std::env::current_exe()?));
+    let (arguments, mut page) =
+        (Vec::from_iter(std::env::args().skip(1)), Command::new(std::env::current_exe()?));
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
         ["page"] => {
             let mut pipe = std::fs::File::create("/dev/stdout")?;

@@ -8,7 +8,14 @@ const PAGE: usize = 4096;
 const ROWS: usize = 512;
 
 unsafe extern "C" {
-    fn mmap(at: usize, size: usize, protection: i32, flags: i32, file: i32, offset: i64) -> *const u8;
+    fn mmap(
+        at: usize,
+        size: usize,
+        protection: i32,
+        flags: i32,
+        file: i32,
+        offset: i64,
+    ) -> *const u8;
     fn madvise(at: *const u8, size: usize, advice: i32) -> i32;
 }
 
@@ -57,7 +64,14 @@ fn render_tiles(is_cured: bool) {
 
 #[inline(never)]
 fn sum_columns(matrix: &[u32], pitch: usize) -> u32 {
-    (0..1024).map(|column| matrix[column..].iter().step_by(pitch).fold(0_u32, |sum, cell| sum.rotate_left(1) ^ cell)).fold(0, u32::wrapping_add)
+    (0..1024)
+        .map(|column| {
+            matrix[column..]
+                .iter()
+                .step_by(pitch)
+                .fold(0_u32, |sum, cell| sum.rotate_left(1) ^ cell)
+        })
+        .fold(0, u32::wrapping_add)
 }
 
 #[inline(never)]
@@ -78,10 +92,13 @@ fn intern_name(number: u32, is_cured: bool) {
 }
 
 fn main() {
-    let (mode, is_cured) = (std::env::args().nth(1).unwrap_or_default(), std::env::args().len() > 2);
+    let (mode, is_cured) =
+        (std::env::args().nth(1).unwrap_or_default(), std::env::args().len() > 2);
     match mode.as_str() {
         "cold-faults" => cold_faults(is_cured),
-        "fault-contention" => std::thread::scope(|scope| (0..2).for_each(|_| _ = scope.spawn(|| render_tiles(is_cured)))),
+        "fault-contention" => std::thread::scope(|scope| {
+            (0..2).for_each(|_| _ = scope.spawn(|| render_tiles(is_cured)))
+        }),
         "cache-aliasing" => {
             let pitch = if is_cured { 1024 + 16 } else { 1024 };
             let matrix = vec![1; ROWS * pitch];

@@ -32,7 +32,12 @@ fn publish_events((events, filled): &Queue, batch: u32) {
 
 #[inline(never)]
 fn drain_events((events, filled): &Queue) {
-    while filled.wait_while(events.lock().unwrap(), |events| events.is_empty()).unwrap().drain(..).all(|event| event > 0) {}
+    while filled
+        .wait_while(events.lock().unwrap(), |events| events.is_empty())
+        .unwrap()
+        .drain(..)
+        .all(|event| event > 0)
+    {}
 }
 
 #[inline(never)]
@@ -96,15 +101,19 @@ fn poll_for_work(is_done: &AtomicBool, is_cured: bool) {
 }
 
 fn main() {
-    let (mode, is_cured) = (std::env::args().nth(1).unwrap_or_default(), std::env::args().len() > 2);
-    let (queue, log, config, is_done) = (Queue::default(), Mutex::new(0), Arc::new([0; 256]), AtomicBool::new(false));
+    let (mode, is_cured) =
+        (std::env::args().nth(1).unwrap_or_default(), std::env::args().len() > 2);
+    let (queue, log, config, is_done) =
+        (Queue::default(), Mutex::new(0), Arc::new([0; 256]), AtomicBool::new(false));
     match mode.as_str() {
         "wakeup-storm" => on_threads(2, |thread| match thread {
             0 => drain_events(&queue),
             _ => publish_events(&queue, if is_cured { 1000 } else { 1 }),
         }),
         "thread-handoff" => ask_server(is_cured),
-        "contended-atomic" => on_threads(2, |_| borrow_config(&if is_cured { Arc::new(*config) } else { Arc::clone(&config) })),
+        "contended-atomic" => on_threads(2, |_| {
+            borrow_config(&if is_cured { Arc::new(*config) } else { Arc::clone(&config) })
+        }),
         "lock-convoy" => on_threads(4, |_| log_entries(&log, is_cured)),
         "serial-phase" => {
             let mergers = if is_cured { 2 } else { 1 };

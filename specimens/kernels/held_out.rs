@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 const SLOTS: usize = 1 << 25;
 
 /// The slow load is a comparison, which the processor may fuse with its branch.
+#[rustfmt::skip]
 #[inline(never)]
 fn probe_table(table: &[u32; SLOTS], mut key: u32) -> u32 {
     for _ in 0..black_box(20_000) {
@@ -19,6 +20,7 @@ fn probe_table(table: &[u32; SLOTS], mut key: u32) -> u32 {
     key
 }
 
+#[rustfmt::skip]
 #[inline(never)]
 fn claim_tickets(next: &AtomicU32, mut ticket: u32) -> u32 {
     for _ in 0..black_box(20_000) {

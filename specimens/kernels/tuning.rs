@@ -29,7 +29,7 @@ fn gather(inputs: &Inputs, mut state: u64) -> u64 {
 
 #[inline(never)]
 fn swap(inputs: &Inputs, mut state: u64) -> u64 {
-    while state % ROUND != 0 {
+    while !state.is_multiple_of(ROUND) {
         state = scramble(state);
         state ^= inputs.counter.swap(state, Ordering::SeqCst) & 1; // planted: xchg
     }
@@ -44,6 +44,7 @@ fn remainder(inputs: &Inputs, mut state: u64) -> u64 {
     state
 }
 
+#[rustfmt::skip]
 #[inline(never)]
 fn coin_toss(inputs: &Inputs, mut state: u64) -> u64 {
     for flip in &inputs.flips {

@@ -17,8 +17,20 @@ pub(crate) fn run() -> anyhow::Result<()> {
     )?;
     let url = format!("file://{}", root().display());
     // In the tests' profile and directory, so that the dependencies need not be built a third time.
+    // dwell's own crates must be, and optimising the large ones takes minutes.
+    let unoptimised = [
+        "dwell",
+        "dwell-analysis",
+        "dwell-binary",
+        "dwell-capture",
+        "dwell-format",
+        "dwell-lab",
+        "dwell-render",
+    ]
+    .map(|name| format!("--config=profile.dev.package.{name}.opt-level=0"));
     crate::run(
         cargo()
+            .args(unoptimised)
             .args([
                 "install",
                 "--locked",

@@ -250,18 +250,20 @@ impl<'a> ThreadFaults<'a> {
     }
 
     fn near(&self, is_major: bool, time: Nanos, stack: StackId) -> Option<&'a Fault> {
-        let faults = [is_major, !is_major]
-            .map(|kind| &self.by_kind[usize::from(kind)])
-            .into_iter()
-            .find(|faults| !faults.is_empty())?;
-        let position = faults.partition_point(|fault| fault.time < time);
+        let neighbours = self.by_kind.iter().flat_map(|faults| {
+            let position = faults.partition_point(|fault| fault.time < time);
+            faults[position.saturating_sub(NEIGHBOURS)..].iter().take(2 * NEIGHBOURS)
+        });
         let code = |stack| self.profile.symbols.own_location(Charge::Stack(stack)).function;
-        let (neighbours, wanted) = (
-            faults[position.saturating_sub(NEIGHBOURS)..].iter().take(2 * NEIGHBOURS),
-            code(stack),
-        );
+        let wanted = code(stack);
         neighbours
-            .min_by_key(|fault| (code(fault.stack) != wanted, fault.time.0.abs_diff(time.0)))
+            .min_by_key(|fault| {
+                (
+                    code(fault.stack) != wanted,
+                    fault.is_major != is_major,
+                    fault.time.0.abs_diff(time.0),
+                )
+            })
             .copied()
     }
 }

@@ -86,7 +86,10 @@ pub(crate) fn is_notable(change: Change, total: Change) -> bool {
     change.delta().abs() > NOTABLE_SHARE * total.before.max(total.after)
 }
 
-fn named_rows(difference: &Difference) -> [(&'static str, &'static str, Vec<(String, Change)>); 3] {
+/// A JSON key, a column's title and the rows.
+type NamedRows = (&'static str, &'static str, Vec<(String, Change)>);
+
+fn named_rows(difference: &Difference) -> [NamedRows; 3] {
     [
         ("phase", "Phase", difference.by(|item| item.phase.clone())),
         ("file", "File", difference.by(|item| item.file.clone())),

@@ -99,18 +99,17 @@ pub(super) fn planted_slowdown(stage: &Stage) -> anyhow::Result<()> {
 }
 
 pub(super) fn harness(stage: &Stage) -> anyhow::Result<()> {
-    let rounds = stage.interleave::<(f64, f64), 2>(HARNESS_ROUNDS, |tool| {
+    let rounds = stage.interleave::<[f64; 2], 2>(HARNESS_ROUNDS, |tool| {
         let (start, arguments) = (std::time::Instant::now(), ["--runs", HARNESS_RUNS, "true"]);
         let reported = match tool {
             0 => number(&bench(stage, Level::Full, &arguments)?["commands"][0]["wall_ns"]) / 1e9,
             _ => number(&hyperfine(stage, &arguments)?[0]["median"]),
         };
-        Ok((reported * 1e6, start.elapsed().as_secs_f64() * 1e6 / HARNESS_RUNS.parse::<f64>()?))
+        Ok([reported * 1e6, start.elapsed().as_secs_f64() * 1e6 / HARNESS_RUNS.parse::<f64>()?])
     })?;
     print_heading("A run of `true`", &["", "dwell bench", "hyperfine -N", "Ratio"]);
-    let parts: [(&str, fn((f64, f64)) -> f64); 2] =
-        [("As reported", |both| both.0), ("With all of the harness", |both| both.1)];
-    for (name, part) in parts {
+    for (index, name) in ["As reported", "With all of the harness"].into_iter().enumerate() {
+        let part = |both: [f64; 2]| both[index];
         let [ours, theirs] = [0, 1]
             .map(|tool| format!("{:.0} µs", median(rounds.iter().map(|round| part(round[tool])))));
         print_row(&[

@@ -117,10 +117,15 @@ fn sleepers(inquiry: &Inquiry<'_, '_>) -> Vec<Sleeper> {
             ..Sleeper::default()
         };
         let pauses = windows.iter().flat_map(|window| thread.pauses_in(window.span));
-        for pause in pauses.filter(|pause| {
-            pause.kind == PauseKind::Asleep
-                && matches!(pause.waker, Waker::Thread(_) | Waker::Unknown)
-        }) {
+        // In a thread that was seen to wait for the disk, a wait with no known waker may be one more.
+        let uses_disk = pauses
+            .clone()
+            .filter_map(|pause| profile.wait_of(pause))
+            .any(|wait| matches!(wait.cause, Cause::Disk | Cause::PageFault));
+        let is_woken =
+            |waker| matches!((waker, uses_disk), (Waker::Thread(_), _) | (Waker::Unknown, false));
+        for pause in pauses.filter(|pause| pause.kind == PauseKind::Asleep && is_woken(pause.waker))
+        {
             let (wait, stack) = (profile.wait_of(pause), profile.wait_stack(pause));
             let cause = wait.map_or(Cause::Unknown, |wait| wait.cause);
             if matches!(cause, Cause::ChildExit | Cause::ChildExec | Cause::Join | Cause::Overhead)

@@ -14,7 +14,7 @@ const LONG_SLEEP: Nanos = Nanos::from_millis(1);
 /// A thread that ends this close before its process was ended by it.
 const GROUP_EXIT_SPREAD: Nanos = Nanos::from_millis(1);
 /// A wait for a CPU up to this long is the cost of waking. Longer ones come from the simulation's own CPUs.
-const WAKING_TIME: Nanos = Nanos::from_micros(100);
+pub(super) const WAKING_TIME: Nanos = Nanos::from_micros(100);
 /// Threads that waited this much for a CPU would have used any other that they were allowed.
 const CROWDED_SHARE: f64 = 0.2;
 

@@ -9,8 +9,8 @@ use std::collections::BinaryHeap;
 use dwell_format::{Nanos, Span, ThreadId};
 
 use super::Scenario;
-use super::graph::{Deed, Graph};
-use crate::timeline::Activity;
+use super::graph::{Deed, Graph, WAKING_TIME};
+use crate::timeline::{Activity, Waker};
 
 #[derive(Clone, Copy, Default)]
 struct Cursor {
@@ -140,7 +140,14 @@ impl<S: Scenario> Simulation<'_, '_, S> {
         let way = Span::new(cursor.played_until, stop.time);
         (cursor.played_until, cursor.work) = (way.start.max(way.end), 0.0);
         self.graph.profile.slices(ThreadId(thread), way, |slice| match slice.activity {
-            Activity::Preempted | Activity::AwaitingCpu => {}
+            Activity::Preempted => {}
+            // After a wait that a thread ended, the signal's lag has this time.
+            Activity::AwaitingCpu => {
+                if slice.pause.is_some_and(|pause| !matches!(pause.waker, Waker::Thread(_))) {
+                    let waking = WAKING_TIME.share_of(slice.span.length()).min(1.0);
+                    delay += self.scenario.length(ThreadId(thread), &slice) * waking;
+                }
+            }
             activity if activity.is_on_cpu() => {
                 cursor.work += self.scenario.length(ThreadId(thread), &slice)
             }

@@ -256,8 +256,23 @@ fn reach<'a>(selection: &Selection<'a>, kind: TargetKind, name: String) -> Reach
         }
         TargetKind::Lock => {
             let holds = holders::holds(selection);
-            Box::new(move |thread, slice| {
+            let held = move |thread, slice: &Slice<'_>| {
                 holds.time_in(thread, slice.span, |lock| profile.objects.get(lock).name == name)
+            };
+            // A hold is seen only while somebody waits. Code that mostly runs in one is taken always to.
+            let mut times: FxHashMap<Charge, [Nanos; 2]> = FxHashMap::default();
+            for thread in &profile.threads {
+                profile.slices(thread.id, thread.life, |slice| {
+                    let [inside, all] = times.entry(slice.charge).or_default();
+                    (*inside, *all) =
+                        (*inside + held(thread.id, &slice), *all + slice.span.length());
+                });
+            }
+            Box::new(move |thread, slice| match (slice.charge, times.get(&slice.charge)) {
+                (Charge::Stack(_), Some([inside, all])) if inside.share_of(*all) >= 0.5 => {
+                    slice.span.length()
+                }
+                _ => held(thread, slice),
             })
         }
         TargetKind::Phase => {

@@ -29,11 +29,10 @@ impl ModuleSymbols<'_> {
     pub fn entries_of(&self, name: &str) -> Vec<Entry> {
         let mut entries = BTreeMap::new();
         // Demangling every symbol of a large library would take seconds.
-        let words = name.split(|character: char| !character.is_alphanumeric() && character != '_');
-        let telltale = words
-            .filter(|_| !name.contains(['<', '{', '(']) && !name.contains("operator"))
-            .next_back()
-            .unwrap_or_default();
+        let is_plain = !name.contains(['<', '{', '(']) && !name.contains("operator");
+        let last_word =
+            name.rsplit(|character: char| !character.is_alphanumeric() && character != '_').next();
+        let telltale = last_word.filter(|_| is_plain).unwrap_or_default();
         for elf in self.symbol_files.iter().filter_map(|file| file.elf()) {
             for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
                 let Ok(raw) = symbol.name() else { continue };

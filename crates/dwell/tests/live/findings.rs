@@ -13,6 +13,9 @@ const FOUND_WITHOUT_ROOT: [&str; 6] = [
     "cache-aliasing",
 ];
 
+/// What `cpu-starved` says on a busy machine.
+const DISTURBED: &str = "Other programs";
+
 /// `guilty` has the function to be named in the C specimen and in the Rust one.
 fn check(kind: &str, specimen: &str, options: &[&str], guilty: [&str; 2]) {
     let lab = Lab::new();
@@ -31,8 +34,15 @@ fn check(kind: &str, specimen: &str, options: &[&str], guilty: [&str; 2]) {
     for (language, guilty) in ["c", "rs"].into_iter().zip(guilty) {
         lab.compile(&format!("findings/{specimen}.{language}"), "specimen", &[]);
         let found = |user, arguments: &[&str]| {
-            lab.record(user, &[options, &["./specimen", kind], arguments].concat());
-            let report = lab.report(&["findings"]);
+            let record = |_| {
+                lab.record(user, &[options, &["./specimen", kind], arguments].concat());
+                lab.report(&["findings"])
+            };
+            let is_undisturbed = |report: &Value| !report["rows"].to_string().contains(DISTURBED);
+            let Some(report) = (0..3).map(record).find(is_undisturbed) else {
+                skip(kind, "other programs keep the CPUs busy");
+                return None;
+            };
             if report["warnings"].to_string().contains("tmpfs") {
                 skip(kind, "the temporary folder has no disk");
                 return None;
@@ -93,7 +103,7 @@ fn nothing_stands_out_in_a_healthy_program_and_what_was_not_checked_is_named() {
             .as_array()
             .unwrap()
             .iter()
-            .filter(|row| !row["evidence"].to_string().contains("Other programs"))
+            .filter(|row| !row["evidence"].to_string().contains(DISTURBED))
             .collect();
         assert!(findings.is_empty(), "{findings:?}");
     }

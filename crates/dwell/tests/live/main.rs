@@ -6,6 +6,7 @@ mod accuracy;
 mod annotate;
 mod behaviour;
 mod bench;
+mod casebook;
 mod compare;
 mod faults;
 mod files;

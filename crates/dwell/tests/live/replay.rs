@@ -14,8 +14,8 @@ type Call = (usize, HeapFunction, u64, u8, Option<usize>);
 fn calls_in(lab: &Lab, recording: &str, caller: Option<&str>) -> Vec<Call> {
     let (mut reader, recording) = Reader::open(File::open(lab.path(recording)).unwrap()).unwrap();
     let definitions = recording.definitions;
-    let mut heaps: Vec<(BlockNumbers, HashMap<u64, usize>, Vec<_>, Vec<Call>)> =
-        definitions.heaps.iter().map(|_| Default::default()).collect();
+    type Heap<T> = (BlockNumbers, HashMap<u64, usize>, Vec<T>, Vec<Call>);
+    let mut heaps: Vec<Heap<_>> = definitions.heaps.iter().map(|_| Default::default()).collect();
     let is_played = |stack| {
         let mut modules = definitions
             .frames_of(stack)

@@ -108,10 +108,9 @@ fn output_fits_the_terminal_and_respects_no_color() {
     for view in dwell_render::views::VIEWS {
         for width in [40, 80, 132] {
             let output = print(view.name, &[("COLUMNS", &width.to_string())]);
-            assert!(
-                !output.is_empty() && output.lines().all(|line| line.chars().count() <= width),
-                "{output}"
-            );
+            // A command stays whole, so that it can be copied.
+            let fits = |line: &str| line.chars().count() <= width || line.starts_with("    dwell ");
+            assert!(!output.is_empty() && output.lines().all(fits), "{output}");
         }
     }
     std::fs::write(lab.path("dwell.rec"), crate::files::VERSION_1).unwrap();
