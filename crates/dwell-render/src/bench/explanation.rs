@@ -13,8 +13,8 @@ use crate::terminal::{Screen, Table};
 const REASONS: usize = 6;
 const GROWING_FUNCTIONS: usize = 10;
 const NOTABLE_SHARE: f64 = 0.01;
-/// Recorded runs that differ from the timed ones by more than this factor explain something else.
-const DISAGREEMENT: f64 = 1.5;
+/// Recorded runs that differ from the timed ones by more than this factor may explain something else.
+const DISAGREEMENT: f64 = 1.2;
 
 pub(super) fn write_difference(
     difference: &Difference,
