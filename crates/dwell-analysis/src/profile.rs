@@ -15,6 +15,9 @@ use crate::phases::Phases;
 use crate::symbols::Symbols;
 use crate::timeline::{Charge, Pause, Placeholder, Slice, Timeline};
 
+const MANY_SWITCHES: usize = 500;
+const SHORT_SWITCH_INTERVAL: Nanos = Nanos::from_micros(200);
+
 pub struct Profile {
     pub(crate) definitions: Definitions,
     pub(crate) setup: Setup,
@@ -81,6 +84,12 @@ impl Profile {
     /// Whether it knows when threads ran and slept. An import may not.
     pub fn has_timelines(&self) -> bool {
         !self.threads.is_empty() || self.setup.access.is_some()
+    }
+
+    /// Whether threads left their CPUs so often that recording them is likely to have cost much.
+    pub fn is_slowed_by_recording(&self) -> bool {
+        self.switches() >= MANY_SWITCHES
+            && self.end.scaled(1, self.switches() as u64) < SHORT_SWITCH_INTERVAL
     }
 
     pub(crate) fn switches(&self) -> usize {

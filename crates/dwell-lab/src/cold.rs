@@ -13,7 +13,9 @@ use rustix::io::{Errno, ReadWriteFlags};
 use crate::{mapping, open_regular};
 
 const TMPFS_MAGIC: u64 = 0x0102_1994;
-const PROBED_PAGES: u64 = 16;
+const LEAST_PROBES: u64 = 16;
+const MOST_PROBES: u64 = 256;
+const BYTES_PER_PROBE: u64 = 256 << 10;
 
 #[derive(Debug)]
 pub enum Stayed {
@@ -108,7 +110,8 @@ fn drop_pages(file: &File) -> io::Result<()> {
 fn probe(file: &File, size: u64) -> io::Result<Option<Stayed>> {
     rustix::fs::fadvise(file, 0, None, Advice::Random)?;
     let page_size = rustix::param::page_size() as u64;
-    let step = size.div_ceil(PROBED_PAGES).next_multiple_of(page_size).max(page_size);
+    let probes = (size / BYTES_PER_PROBE).clamp(LEAST_PROBES, MOST_PROBES);
+    let step = size.div_ceil(probes).next_multiple_of(page_size).max(page_size);
     let mut cached = 0;
     for offset in (0..size).step_by(step as usize) {
         let before = own_disk_reads();

@@ -11,6 +11,9 @@ use crate::terminal::numbers::{bytes, count, duration, percent, share};
 use crate::terminal::{Screen, text};
 use crate::{json, words};
 
+pub(super) const SLOWED_BY_RECORDING: &str =
+    "Recording slows a run that switches this often. `dwell bench` gives its true times.";
+
 pub(super) const VIEW: View = View {
     name: "findings",
     about: "The causes that stand out, and what to try",
@@ -75,6 +78,9 @@ pub(super) fn list(
         screen.heading("Findings: nothing stands out");
     } else if findings.found.len() > most {
         screen.aside(&format!("`dwell report findings` has {} more.", findings.found.len() - most));
+    }
+    if !findings.found.is_empty() && selection.profile().is_slowed_by_recording() {
+        screen.aside(SLOWED_BY_RECORDING);
     }
     if !findings.unchecked.is_empty() {
         screen.aside(&format!(

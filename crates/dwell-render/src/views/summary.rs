@@ -28,7 +28,7 @@ pub(super) const VIEW: View = View {
 
 const FINDINGS: usize = 3;
 const PATH_ROWS: usize = 5;
-const CODE_ROWS: usize = 6;
+const CODE_ROWS: usize = 5;
 const IMPORTED_CODE_ROWS: usize = 15;
 const WAIT_ROWS: usize = 3;
 const PHASES: usize = 4;

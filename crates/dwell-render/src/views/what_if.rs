@@ -5,12 +5,13 @@ use dwell_analysis::{Selection, Unit};
 use serde_json::{Value, json};
 
 use super::ViewError;
+use super::findings::SLOWED_BY_RECORDING;
 use crate::json;
-use crate::terminal::Column::{Name, Number};
 use crate::terminal::numbers::{self, duration, percent, signed};
-use crate::terminal::{Screen, Table};
+use crate::terminal::{Screen, text};
 
 const SUMMARY_ROWS: usize = 3;
+const SUBJECT_WIDTH: usize = 48;
 const NOTABLE_MISFIT: f64 = 0.1;
 const NO_GAIN: f64 = 0.005;
 
@@ -23,12 +24,14 @@ fn subject(Target { kind, name, .. }: &Target) -> String {
     }
 }
 
-fn warnings(fit: f64) -> Vec<String> {
+fn warnings(selection: &Selection<'_>, fit: f64) -> Vec<String> {
     let misfit = format!(
         "Played unchanged, the graph takes {} of the real elapsed time, so this prediction is rough.",
         percent(fit)
     );
-    Vec::from_iter(((fit - 1.0).abs() > NOTABLE_MISFIT).then_some(misfit))
+    let slowed =
+        selection.profile().is_slowed_by_recording().then(|| SLOWED_BY_RECORDING.to_owned());
+    ((fit - 1.0).abs() > NOTABLE_MISFIT).then_some(misfit).into_iter().chain(slowed).collect()
 }
 
 pub(super) fn text(
@@ -56,7 +59,7 @@ pub(super) fn text(
         "Predicted by playing the recorded waits again on {}. A wait that never had to sleep is not known, and may limit the gain.",
         numbers::counted(prediction.cpus as u64, "CPU", "CPUs")
     ));
-    warnings(prediction.fit).iter().for_each(|warning| screen.warning(warning));
+    warnings(selection, prediction.fit).iter().for_each(|warning| screen.warning(warning));
     Ok(())
 }
 
@@ -68,21 +71,20 @@ pub(super) fn json(selection: &Selection<'_>, changes: &[Change]) -> Result<Valu
     let prediction = what_if::predict(selection, changes)?;
     let (targets, elapsed) = (json::list(&prediction.targets, target_json), selection.elapsed());
     let what_if = json!({ "changes": targets, "elapsed_ns": elapsed.0, "predicted_ns": prediction.elapsed.0, "fit": prediction.fit });
-    Ok(json!({ "what_if": what_if, "warnings": warnings(prediction.fit) }))
+    Ok(json!({ "what_if": what_if, "warnings": warnings(selection, prediction.fit) }))
 }
 
 pub(super) fn best_text(selection: &Selection<'_>, screen: &mut Screen) {
     let Some(gains) = what_if::best_changes(selection).filter(|gains| !gains.is_empty()) else {
         return;
     };
-    screen.heading(
-        "Halving one of these would gain most; `report path --what-if NAME=50%` tries others",
-    );
-    let mut table = Table::new([Number(""), Number(""), Name("")]);
-    for (target, gain) in gains.iter().take(SUMMARY_ROWS) {
-        table.row([duration(*gain), numbers::share(*gain, selection.elapsed()), subject(target)]);
-    }
-    screen.table(&table);
+    let gains = gains.iter().take(SUMMARY_ROWS).map(|(target, gain)| {
+        format!("{} {}", text::fit(&subject(target), SUBJECT_WIDTH), duration(*gain))
+    });
+    screen.paragraph(&format!(
+        "Most to gain, if halved: {}. `report path --what-if NAME=50%` tries others.",
+        Vec::from_iter(gains).join(", ")
+    ));
 }
 
 pub(super) fn best_json(selection: &Selection<'_>) -> Value {

@@ -40,6 +40,9 @@ fn the_guide_is_what_happens() {
             continue;
         }
         assert!(output.status.success(), "{command}: {said}");
+        if said.contains("thread-handoff") {
+            assert!(said.contains("Recording slows"), "{said}");
+        }
         for expected in lines.filter_map(claim) {
             assert!(
                 said.lines().any(|line| claim(line) == Some(expected)),
