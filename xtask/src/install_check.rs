@@ -7,6 +7,17 @@ use anyhow::ensure;
 use crate::{cargo, output_of, root};
 
 pub(crate) fn run() -> anyhow::Result<()> {
+    // Each builds one crate after another for much of its time.
+    std::thread::scope(|scope| {
+        let packaging = scope.spawn(package);
+        install()?;
+        packaging.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })?;
+    println!("The workspace packages, and dwell installs from git.");
+    Ok(())
+}
+
+fn package() -> anyhow::Result<()> {
     let scratch = tempfile::tempdir()?;
     // A fresh directory: cargo would reuse the packages of an earlier run, since their versions are the same.
     crate::run(
@@ -14,7 +25,11 @@ pub(crate) fn run() -> anyhow::Result<()> {
             .env("CARGO_PROFILE_DEV_DEBUG", "false")
             .args(["package", "--workspace", "--locked", "--quiet", "--target-dir"])
             .arg(scratch.path().join("target")),
-    )?;
+    )
+}
+
+fn install() -> anyhow::Result<()> {
+    let scratch = tempfile::tempdir()?;
     let url = format!("file://{}", root().display());
     // In the tests' profile and directory, so that the dependencies need not be built a third time.
     // dwell's own crates must be, and optimising the large ones takes minutes.
@@ -63,6 +78,5 @@ pub(crate) fn run() -> anyhow::Result<()> {
             "the installed heap agent does not work"
         );
     }
-    println!("The workspace packages, and dwell installs from git.");
     Ok(())
 }
