@@ -154,10 +154,10 @@ fn sleepers(inquiry: &Inquiry<'_, '_>) -> Vec<Sleeper> {
             .chain([thread.id])
             .filter_map(|side| bytes.get(&side))
             .max();
-        let carries_bytes = sleeper
-            .channels
-            .largest()
-            .is_none_or(|(cause, _)| matches!(cause, Cause::Pipe | Cause::Socket | Cause::Poll));
+        // `splice` waits for a pipe in the kernel's own way.
+        let carries_bytes = sleeper.channels.largest().is_none_or(|(cause, _)| {
+            matches!(cause, Cause::Pipe | Cause::Socket | Cause::Poll | Cause::Kernel)
+        });
         let is_batched = carries_bytes
             && moved.is_some_and(|&bytes| bytes / sleeper.wakeups.max(1) >= BATCH_BYTES);
         let is_brief = sleeper.running.scaled(1, sleeper.wakeups) <= LONGEST_WORK;

@@ -190,7 +190,7 @@ impl Loader {
             calibration.take_back_switch_cost(index, unplaced);
             timeline.faults.sort_by_key(|fault| fault.time);
             major_faults::attach(&mut timeline, &mut self.waits);
-            stand_ins::assign(&mut timeline.pauses);
+            stand_ins::assign(&mut timeline.pauses, &self.waits, definitions.threads.len());
             let cut_off = sampling.cut_off(&timeline, &running_by_cpu, &births[index]);
             timeline.claims = sampling.claims(&timeline, ticks, cut_off, correction.stolen_share);
             calibration.of(index).append_teardown(&mut timeline, end);

@@ -133,6 +133,17 @@ fn an_unseen_sleep_borrows_only_from_one_of_like_length() {
 }
 
 #[test]
+fn many_unseen_sleeps_do_not_borrow_from_the_wait_for_one_child() {
+    let mut script = Script::new(Access::User);
+    let main = script.process("app", None, 0.0);
+    script.sleep(main, "spawn", Cause::ChildExec, 0.0, 1.0);
+    (1..=20)
+        .for_each(|turn| script.sleep_unseen(main, f64::from(2 * turn), f64::from(2 * turn + 1)));
+    script.exit(main, 41.0);
+    check(&script.load(41.0), Metric::Blocked, &[("spawn", 1.0), ("[unsampled]", 20.0)]);
+}
+
+#[test]
 fn an_unseen_sleep_that_a_thread_ended_does_not_borrow_from_a_timer() {
     let mut script = Script::new(Access::Full);
     let main = script.process("app", None, 0.0);
