@@ -65,7 +65,7 @@ pub(crate) fn counts<'a>(
     selection: &Selection<'a>,
     mut visit: impl FnMut(Cost<'a>),
 ) -> Result<(), NoSuchData> {
-    selection.require_timelines()?;
+    selection.require_live()?;
     let profile = selection.profile;
     let period = profile.setup.minor_fault_period.ok_or(NoSuchData::NoFaults)?;
     let mut sampled = vec![0_u64; profile.definitions.processes.len()];

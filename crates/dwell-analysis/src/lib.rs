@@ -29,10 +29,10 @@ pub mod what_if;
 
 pub use graph::path::PathCause;
 pub use heap::HeapLoader;
-pub use load::{Loader, Reading};
-pub use metric::{Metric, Needs, NoSuchData};
+pub use load::{Loader, NoSuchEvent, Reading};
+pub use metric::{Entry, Metric, Needs, NoSuchData};
 pub use profile::{Profile, ThreadLabel};
-pub use selection::{Filter, FilterError, Selection};
+pub use selection::{Filter, FilterError, Names, Selection};
 pub use symbols::{Function, Location, Symbols};
 pub use table::{StackTable, Unit, Weight};
 pub use timeline::{Activity, Charge, Placeholder};

@@ -1,12 +1,14 @@
 //! What can be charged to stacks.
 
+use dwell_format::{Nanos, Span, ThreadId};
+
 use crate::fault_costs;
 use crate::graph::charger::{Charger, Stretch};
 use crate::graph::holders::Holders;
 use crate::graph::idle::Idleness;
 use crate::graph::path;
 use crate::heap::{Figures, HeapSums, coverage};
-use crate::selection::Selection;
+use crate::selection::{Names, Selection};
 use crate::table::{StackTable, Unit, Weight};
 use crate::timeline::{Activity, Charge};
 
@@ -35,6 +37,19 @@ pub enum Needs {
     /// The heap's calls too, if its levels show a growth.
     Findings,
     HeapCalls,
+    /// With when they were made, and by which thread.
+    TimedHeapCalls,
+}
+
+/// A part of a metric's weight.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub thread: Option<ThreadId>,
+    pub names: Names,
+    /// The weight came about evenly in it. Absent where it belongs to no moment.
+    pub span: Option<Span>,
+    pub charge: Charge,
+    pub weight: Weight,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +58,16 @@ pub enum NoSuchData {
         "this recording was imported from stacks without times or threads, so it has only the cpu view and metric"
     )]
     Imported,
+    #[error(
+        "a perf.data has no data for that; it has the summary, cpu and threads views, and `dwell record` gives the others"
+    )]
+    NotInPerfData,
+    #[error(
+        "this perf.data does not say when threads slept; `perf record --switch-events` or `dwell record` does"
+    )]
+    NoSwitches,
+    #[error("that needs samples of a clock, and these are of another event")]
+    NoClock,
     #[error("this recording has no heap calls; `dwell record --heap -- COMMAND` records them")]
     NoHeap,
     #[error("this recording has no page faults")]
@@ -101,100 +126,177 @@ impl Metric {
     }
 
     pub fn table<'a>(self, selection: &Selection<'a>) -> Result<StackTable<'a>, NoSuchData> {
+        let mut table = StackTable::new(selection.profile, Unit::Nanoseconds);
+        table.unit = self
+            .weigh(selection, false, |entry| table.add(entry.names, entry.charge, entry.weight))?;
+        Ok(table)
+    }
+
+    /// What `table` sums, with its threads and times. The heap's have those under `Needs::TimedHeapCalls`.
+    pub fn entries(
+        self,
+        selection: &Selection<'_>,
+        visit: impl FnMut(Entry),
+    ) -> Result<Unit, NoSuchData> {
+        self.weigh(selection, true, visit)
+    }
+
+    fn weigh(
+        self,
+        selection: &Selection<'_>,
+        keeps_times: bool,
+        mut visit: impl FnMut(Entry),
+    ) -> Result<Unit, NoSuchData> {
         let profile = selection.profile;
-        if self == Self::Cpu && !profile.has_timelines() {
-            return Ok(imported(selection));
-        }
-        selection.require_timelines()?;
-        let mut table = StackTable::new(profile, Unit::Nanoseconds);
-        let mut charger = Charger::new(profile);
+        let mut add = |thread, names, span, charge, total, idle| {
+            if selection.is_in_focus(charge) {
+                visit(Entry { thread, names, span, charge, weight: Weight { total, idle } });
+            }
+        };
+        let moment = |time| Span::new(time, time + Nanos(1));
         match self {
+            Self::Cpu if !profile.is_live() => {
+                for one in
+                    selection.samples_of_all_events().filter(|one| one.event == profile.event)
+                {
+                    let (window, time) = one.place.unzip();
+                    let (thread, names) =
+                        window.map(|window| (window.thread, window.names)).unzip();
+                    add(
+                        thread,
+                        names.unwrap_or_default(),
+                        time.map(moment),
+                        Charge::Stack(one.stack),
+                        one.amount.weight,
+                        0,
+                    );
+                }
+                Ok(profile.cpu_unit())
+            }
             Self::Allocs | Self::AllocBytes | Self::PeakBytes | Self::LeakedBytes => {
-                return of_heap(selection, self);
+                let sites = &selection.heap()?.sites;
+                coverage::seen(selection).next().map(drop).ok_or(NoSuchData::UnseenHeap)?;
+                for site in sites.iter().filter(|site| self.weight_of(&site.figures) > 0) {
+                    let (thread, span) = site.made.unzip();
+                    add(
+                        thread,
+                        site.names,
+                        span,
+                        Charge::Stack(site.stack),
+                        self.weight_of(&site.figures),
+                        0,
+                    );
+                }
+                Ok(if self == Self::Allocs { Unit::Count { decimals: 0 } } else { Unit::Bytes })
             }
             Self::Faults => {
-                table.unit = Unit::Count { decimals: 0 };
                 fault_costs::counts(selection, |cost| {
-                    table.add(
+                    add(
+                        Some(cost.thread),
                         cost.names,
+                        cost.time.map(moment),
                         cost.charge,
-                        Weight { total: cost.costs.count(), idle: 0 },
+                        cost.costs.count(),
+                        0,
                     )
                 })?;
+                Ok(Unit::Count { decimals: 0 })
             }
-            // A phase can be far shorter than the time between samples.
-            Self::Cpu | Self::Wall if selection.occurrences() > 0 => {
-                selection
-                    .windows
-                    .iter()
-                    .for_each(|window| charger.add((), &Stretch::of(window.thread, window.span)));
-            }
-            Self::Cpu | Self::Wall => selection.slices(|window, slice| {
-                if self == Self::Wall || slice.activity.is_on_cpu() {
-                    table.add(window.names, slice.charge, slice.span.length());
-                }
-            }),
-            Self::Blocked => {
-                let idleness = Idleness::new(profile);
+            Self::Cpu | Self::Wall | Self::Blocked
+                if self == Self::Blocked || selection.occurrences() == 0 =>
+            {
+                selection.require_switches()?;
+                let idleness = (self == Self::Blocked).then(|| Idleness::new(profile));
                 selection.slices(|window, slice| {
-                    if let (Activity::Blocked, Some(pause)) = (slice.activity, slice.pause) {
+                    if self.counts(slice.activity) {
                         let total = slice.span.length().0;
-                        let idle = if idleness.is_idle(window.thread, pause) { total } else { 0 };
-                        table.add(window.names, slice.charge, Weight { total, idle });
+                        let sleep = idleness.as_ref().zip(slice.pause);
+                        let is_idle = sleep.is_some_and(|(idleness, pause)| {
+                            idleness.is_idle(window.thread, pause)
+                        });
+                        add(
+                            Some(window.thread),
+                            window.names,
+                            Some(slice.span),
+                            slice.charge,
+                            total,
+                            if is_idle { total } else { 0 },
+                        );
                     }
                 });
+                Ok(Unit::Nanoseconds)
             }
-            Self::Path => path::walk(selection, |step| charger.add((), &step.stretch)),
-            Self::Held => Holders::new(profile)
-                .during_waits(selection, |_, stretch| charger.add((), &stretch)),
+            _ => {
+                selection.require_live()?;
+                let mut charger = Charger::new(profile);
+                charger.keeps_times = keeps_times;
+                match self {
+                    Self::Path => {
+                        selection.require_path()?;
+                        path::walk(selection, |step| charger.add((), &step.stretch))
+                    }
+                    Self::Held => Holders::new(profile)
+                        .during_waits(selection, |_, stretch| charger.add((), &stretch)),
+                    // A phase can be far shorter than the time between samples.
+                    _ => selection.windows.iter().for_each(|window| {
+                        charger.add((), &Stretch::of(window.thread, window.span))
+                    }),
+                }
+                charger.finish(|(), part| {
+                    if self.counts(part.activity) {
+                        add(
+                            Some(part.thread),
+                            part.names,
+                            Some(part.span),
+                            part.charge,
+                            part.time.0,
+                            0,
+                        );
+                    }
+                });
+                Ok(Unit::Nanoseconds)
+            }
         }
-        charger.finish(|(), part| {
-            if self != Self::Cpu || part.activity.is_on_cpu() {
-                table.add(part.names, part.charge, part.time);
-            }
-        });
-        table.retain(|charge| selection.is_in_focus(charge));
-        Ok(table)
+    }
+
+    /// For the metrics of time.
+    pub(crate) fn counts(self, activity: Activity) -> bool {
+        match self {
+            Self::Cpu => activity.is_on_cpu(),
+            Self::Blocked => activity == Activity::Blocked,
+            _ => true,
+        }
     }
 }
 
 impl Selection<'_> {
-    pub(crate) fn require_timelines(&self) -> Result<(), NoSuchData> {
-        self.profile.has_timelines().then_some(()).ok_or(NoSuchData::Imported)
+    /// Says what kind of import lacks it.
+    pub(crate) fn require(&self, is_there: bool) -> Result<(), NoSuchData> {
+        match is_there {
+            true => Ok(()),
+            false if self.profile.has_threads() => Err(NoSuchData::NotInPerfData),
+            false => Err(NoSuchData::Imported),
+        }
+    }
+
+    pub(crate) fn require_live(&self) -> Result<(), NoSuchData> {
+        self.require(self.profile.is_live())
+    }
+
+    pub(crate) fn require_path(&self) -> Result<(), NoSuchData> {
+        self.require(self.profile.has_path())
+    }
+
+    pub(crate) fn require_switches(&self) -> Result<(), NoSuchData> {
+        self.require(self.profile.has_threads())?;
+        self.profile.has_switches().then_some(()).ok_or(NoSuchData::NoSwitches)
     }
 
     pub(crate) fn heap(&self) -> Result<&HeapSums, NoSuchData> {
-        self.require_timelines()?;
+        self.require_live()?;
         self.heap
             .as_ref()
             .filter(|_| self.profile.setup.heap_interval.is_some())
             .ok_or(NoSuchData::NoHeap)
     }
-}
-
-fn of_heap<'a>(selection: &Selection<'a>, metric: Metric) -> Result<StackTable<'a>, NoSuchData> {
-    let unit = if metric == Metric::Allocs { Unit::Count { decimals: 0 } } else { Unit::Bytes };
-    let (sums, mut table) = (selection.heap()?, StackTable::new(selection.profile, unit));
-    if coverage::seen(selection).next().is_none() {
-        return Err(NoSuchData::UnseenHeap);
-    }
-    for site in sums.sites.iter().filter(|site| metric.weight_of(&site.figures) > 0) {
-        table.add(
-            site.names,
-            Charge::Stack(site.stack),
-            Weight { total: metric.weight_of(&site.figures), idle: 0 },
-        );
-    }
-    Ok(table)
-}
-
-fn imported<'a>(selection: &Selection<'a>) -> StackTable<'a> {
-    let profile = selection.profile;
-    let mut table =
-        StackTable::new(profile, Unit::Count { decimals: profile.setup.weight_decimals.min(18) });
-    for &(stack, total, _) in &profile.weighted_samples {
-        table.add((None, None), Charge::Stack(stack), Weight { total, idle: 0 });
-    }
-    table.retain(|charge| selection.is_in_focus(charge));
-    table
 }

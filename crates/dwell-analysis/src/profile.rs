@@ -4,15 +4,16 @@ use std::sync::OnceLock;
 
 use dwell_format::{
     DataAccess, Definitions, ExactSample, HeapLevel, IoCount, MemoryLevel, Nanos, Outcome, Pid,
-    ProcessId, ResourceId, Setup, StackId, StringId, ThreadId, Tid, Transfer,
+    ProcessId, ResourceId, SampledEvent, Sampler, Setup, StringId, ThreadId, Tid, Transfer,
 };
 
 use crate::blame::Bodies;
 use crate::graph::family::Family;
 use crate::graph::objects::{Objects, SeenWait};
-use crate::load::Reading;
+use crate::load::{Reading, Untimed};
 use crate::phases::Phases;
 use crate::symbols::Symbols;
+use crate::table::Unit;
 use crate::timeline::{Charge, Pause, Placeholder, Slice, Timeline};
 
 const MANY_SWITCHES: usize = 500;
@@ -33,8 +34,11 @@ pub struct Profile {
     pub(crate) family: Family,
     pub(crate) waits: Vec<SeenWait>,
     pub(crate) objects: Objects,
-    /// Samples that bring their own weight, and how many there were of each stack.
-    pub(crate) weighted_samples: Vec<(StackId, u64, u64)>,
+    pub(crate) untimed_samples: Vec<Untimed>,
+    /// Which of an import's events is shown.
+    pub(crate) event: u32,
+    /// Whether samples land after the instructions that they stand for.
+    pub(crate) has_skid: bool,
     /// The ledger's CPU time for those threads that the kernel's own total covers.
     pub(crate) comparable_cpu: Option<Nanos>,
     pub(crate) memory_levels: Vec<MemoryLevel>,
@@ -78,12 +82,43 @@ impl Profile {
     }
 
     pub fn corrects_skid(&self) -> bool {
-        self.reading.corrects_skid && !self.definitions.bodies.is_empty()
+        self.reading.corrects_skid && self.has_skid && !self.definitions.bodies.is_empty()
     }
 
-    /// Whether it knows when threads ran and slept. An import may not.
-    pub fn has_timelines(&self) -> bool {
-        !self.threads.is_empty() || self.setup.access.is_some()
+    /// Otherwise it is an import.
+    pub fn is_live(&self) -> bool {
+        self.setup.access.is_some()
+    }
+
+    /// Whether its samples have times and threads.
+    pub fn has_threads(&self) -> bool {
+        self.is_live() || !self.threads.is_empty()
+    }
+
+    /// Whether it knows when threads ran and slept.
+    pub fn has_switches(&self) -> bool {
+        self.is_live() || self.setup.has_imported_switches
+    }
+
+    pub fn has_path(&self) -> bool {
+        self.is_live()
+    }
+
+    /// The event of a perf.data that stands in the place of CPU time.
+    pub fn event(&self) -> Option<&SampledEvent> {
+        self.definitions.sampled_events.get(self.event as usize)
+    }
+
+    pub fn cpu_unit(&self) -> Unit {
+        match self.is_live() || self.setup.sampler == Sampler::Clock {
+            true => Unit::Nanoseconds,
+            false => Unit::Count { decimals: self.setup.weight_decimals.min(18) },
+        }
+    }
+
+    /// A name as folded stacks start with it.
+    pub fn task_name(&self, name: Option<StringId>) -> &str {
+        if self.has_threads() { self.name_or_unknown(name) } else { "[imported]" }
     }
 
     /// Whether threads left their CPUs so often that recording them is likely to have cost much.

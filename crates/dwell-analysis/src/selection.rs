@@ -60,7 +60,7 @@ pub enum FilterError {
 }
 
 /// The process's and the thread's name, as folded stacks start with them.
-pub(crate) type Names = (Option<StringId>, Option<StringId>);
+pub type Names = (Option<StringId>, Option<StringId>);
 
 /// A selected stretch of one thread under one name.
 #[derive(Clone, Copy, Debug)]
@@ -98,7 +98,7 @@ impl<'a> Selection<'a> {
         let has_all_time =
             filter.range() == Span::ALL && !picks_threads && filter.phases.is_empty();
         if !has_all_time {
-            if !profile.has_timelines() {
+            if !profile.has_threads() {
                 return Err(FilterError::NoTimelines);
             } else if range.is_empty() {
                 return Err(FilterError::EmptyRange(profile.end));
@@ -108,7 +108,7 @@ impl<'a> Selection<'a> {
         for thread in &profile.threads {
             for (position, epoch) in thread.epochs.iter().enumerate() {
                 let until = thread.epochs.get(position + 1).map_or(Nanos::MAX, |next| next.start);
-                let span = Span::new(epoch.start, until).within(thread.life).within(range);
+                let span = Span::new(epoch.start, until).within(thread.seen).within(range);
                 windows.push(Window {
                     thread: thread.id,
                     span,

@@ -137,17 +137,23 @@ impl Symbols {
 
     /// Innermost first; a stack that does not reach its thread's entry ends with `[cut]`.
     pub fn locations(&self, charge: Charge) -> impl Iterator<Item = Location> + Clone {
-        let (stack, last) = match charge {
+        let stack = if let Charge::Stack(stack) = charge { Some(stack) } else { None };
+        let links = std::iter::successors(stack, |&stack| self.caller_of(stack));
+        links.flat_map(|stack| self.of_top_frame(stack)).chain(self.mark_of(charge)).copied()
+    }
+
+    /// The placeholder, or `[cut]`.
+    pub(crate) fn mark_of(&self, charge: Charge) -> Option<&Location> {
+        self.locations.get(match charge {
             Charge::Stack(stack) => {
-                (Some(stack), self.ending(stack).is_cut().then_some(Placeholder::ALL.len()))
+                self.ending(stack).is_cut().then_some(Placeholder::ALL.len())?
             }
-            Charge::Missing(placeholder) => (None, Some(placeholder as usize)),
-        };
-        let links = std::iter::successors(stack, |stack| self.stacks[stack.index()].caller);
-        links
-            .flat_map(|stack| self.of_top_frame(stack))
-            .chain(last.map(|index| &self.locations[index]))
-            .copied()
+            Charge::Missing(placeholder) => placeholder as usize,
+        })
+    }
+
+    pub(crate) fn caller_of(&self, stack: StackId) -> Option<StackId> {
+        self.stacks[stack.index()].caller
     }
 
     pub(crate) fn functions_of(&self, charge: Charge) -> impl Iterator<Item = &Function> + Clone {
@@ -155,7 +161,7 @@ impl Symbols {
     }
 
     /// The innermost place in the program's own code; failing that, the innermost outside the kernel.
-    pub(crate) fn own_location(&self, charge: Charge) -> Location {
+    pub fn own_location(&self, charge: Charge) -> Location {
         let mut locations = self.locations(charge);
         let own = locations.clone().find(|location| location.is_own);
         let in_user_mode =
@@ -222,7 +228,7 @@ impl Symbols {
         through
     }
 
-    fn of_top_frame(&self, stack: StackId) -> &[Location] {
+    pub(crate) fn of_top_frame(&self, stack: StackId) -> &[Location] {
         self.of_frame(self.stacks[stack.index()].frame)
     }
 

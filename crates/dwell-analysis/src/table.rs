@@ -62,14 +62,9 @@ impl<'a> StackTable<'a> {
         *self.rows.entry((names, charge)).or_default() += weight.into();
     }
 
-    pub(crate) fn retain(&mut self, keep: impl Fn(Charge) -> bool) {
-        self.rows.retain(|&(_, charge), _| keep(charge));
-    }
-
     /// The process's name, the thread's name, the stack and its weight, in no order.
     pub fn rows(&self) -> impl Iterator<Item = (&'a str, &'a str, Charge, Weight)> {
-        let unknown = if self.profile.has_timelines() { "[unknown]" } else { "[imported]" };
-        let name = move |name: Option<_>| name.map_or(unknown, |name| self.profile.text(name));
+        let name = move |name| self.profile.task_name(name);
         self.rows.iter().map(move |(&((process, thread), charge), &weight)| {
             (name(process), name(thread), charge, weight)
         })

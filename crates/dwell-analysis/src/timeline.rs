@@ -184,6 +184,17 @@ pub(crate) struct CpuSample {
     pub(crate) stack: StackId,
     pub(crate) landed: FrameId,
     pub(crate) resource: Option<ResourceId>,
+    /// Only in an import.
+    pub(crate) weight: u64,
+}
+
+/// Of an imported event that is not the one shown.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct OtherSample {
+    pub(crate) time: Nanos,
+    pub(crate) event: u32,
+    pub(crate) stack: StackId,
+    pub(crate) weight: u64,
 }
 
 /// The names under which a thread goes from `start` until its process next executes.
@@ -201,12 +212,15 @@ pub(crate) struct Timeline {
     pub(crate) process: ProcessId,
     /// As far as it was loaded, and with its teardown.
     pub(crate) life: Span,
+    /// The same, but in an import it takes in every sample, even where no switch says that the thread ran.
+    pub(crate) seen: Span,
     /// When its teardown began.
     pub(crate) exit: Option<Nanos>,
     pub(crate) epochs: Vec<Epoch>,
     pub(crate) pauses: Vec<Pause>,
     pub(crate) claims: Vec<Claim>,
     pub(crate) samples: Vec<CpuSample>,
+    pub(crate) other_samples: Vec<OtherSample>,
     /// Sampled moments at which it woke another thread, by that thread and then by time.
     pub(crate) waker_stacks: Vec<(ThreadId, Nanos, StackId)>,
     pub(crate) syscalls: Vec<Syscall>,
@@ -283,6 +297,18 @@ impl Timeline {
     pub(crate) fn samples_in(&self, span: Span) -> &[CpuSample] {
         let from = |time| self.samples.partition_point(|sample| sample.time < time);
         self.samples.get(from(span.start)..from(span.end)).unwrap_or_default()
+    }
+
+    pub(crate) fn life_and_samples(&self) -> Span {
+        let times = self
+            .samples
+            .iter()
+            .map(|sample| sample.time)
+            .chain(self.other_samples.iter().map(|other| other.time));
+        let spans = times
+            .map(|time| Span::new(time, time + Nanos(1)))
+            .chain(Some(self.life).filter(|life| !life.is_empty()));
+        spans.reduce(|a, b| Span::new(a.start.min(b.start), a.end.max(b.end))).unwrap_or_default()
     }
 
     pub(crate) fn faults_in(&self, span: Span) -> &[Fault] {

@@ -99,6 +99,12 @@ impl Image {
         &self.build_id
     }
 
+    /// Older versions of perf pad a shorter id with zeros.
+    pub fn has_build_id(&self, wanted: &[u8]) -> bool {
+        let padding = wanted.strip_prefix(self.build_id()).filter(|_| !self.build_id.is_empty());
+        padding.is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
+    }
+
     pub fn instruction_set(&self) -> Option<InstructionSet> {
         self.instruction_set
     }

@@ -9,6 +9,7 @@
 mod agent;
 mod arch;
 mod convert;
+mod fingerprint;
 pub mod import;
 mod lanes;
 pub mod machine;
@@ -22,6 +23,7 @@ mod watch;
 
 pub use agent::is_agent;
 pub use convert::Loaded;
+pub use fingerprint::{fingerprint, read_source};
 pub use session::{
     Finished, HeapRecording, Listener, Options, Purpose, RecordError, record, run_beside,
 };

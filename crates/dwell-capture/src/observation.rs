@@ -162,6 +162,7 @@ pub(crate) enum FileIdentity {
     BuildId(Vec<u8>),
     /// The device is left out: on overlayfs and btrfs it is not the one that `stat` gives.
     Inode(u64),
+    Unknown,
 }
 
 /// What there is to unwind a thread's user stack from.

@@ -97,14 +97,8 @@ fn named_rows(difference: &Difference) -> [NamedRows; 3] {
     ]
 }
 
-pub fn text(
-    metric: Metric,
-    difference: &Difference,
-    limit: Option<usize>,
-    warnings: &[String],
-    width: usize,
-) -> String {
-    let (mut screen, unit, total) = (Screen::new(width), difference.unit, difference.total());
+pub(crate) fn headline(metric: Metric, difference: &Difference) -> String {
+    let (unit, total) = (difference.unit, difference.total());
     let [delta, _, before, after] = cells(total, unit);
     let share = if total.before > 0.0 {
         format!(" ({:+.1}%)", 100.0 * total.delta() / total.before)
@@ -116,10 +110,18 @@ pub fn text(
     } else {
         ""
     };
-    screen.heading(&format!(
-        "{}: {before} → {after}, {delta}{share}{noise}",
-        words::metric_title(metric, unit)
-    ));
+    format!("{}: {before} → {after}, {delta}{share}{noise}", words::metric_title(metric, unit))
+}
+
+pub fn text(
+    metric: Metric,
+    difference: &Difference,
+    limit: Option<usize>,
+    warnings: &[String],
+    width: usize,
+) -> String {
+    let (mut screen, unit, total) = (Screen::new(width), difference.unit, difference.total());
+    screen.heading(&headline(metric, difference));
     let is_wanted = |change| limit == Some(usize::MAX) || is_notable(change, total);
     let causes = difference
         .by(|item| item.cause)

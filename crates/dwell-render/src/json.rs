@@ -27,11 +27,7 @@ pub(crate) fn list<T>(
 }
 
 pub(crate) fn unit_key(name: &str, unit: Unit) -> String {
-    match unit {
-        Unit::Nanoseconds => format!("{name}_ns"),
-        Unit::Bytes => format!("{name}_bytes"),
-        Unit::Count { .. } => format!("{name}_count"),
-    }
+    format!("{name}_{}", crate::words::unit(unit))
 }
 
 /// The key ends in the weight's unit.

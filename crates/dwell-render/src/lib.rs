@@ -8,6 +8,7 @@ pub mod diff;
 pub mod export;
 mod json;
 mod notes;
+pub mod page;
 pub mod plan;
 pub mod replay;
 pub mod size;

@@ -29,7 +29,14 @@ pub fn warnings(profile: &Profile, quality: &Quality) -> Vec<String> {
         }
     }
     let losses = [
-        (quality.lost_samples, "samples (their time is in [lost])"),
+        (
+            quality.lost_samples,
+            if profile.is_live() {
+                "samples (their time is in [lost])"
+            } else {
+                "records (the weights are too low)"
+            },
+        ),
         (quality.lost_scheduling, "scheduling records (that time is unknown, and in [lost])"),
         (quality.lost_syscalls, "system call records (the counts are too low)"),
         (
@@ -102,6 +109,13 @@ pub fn warnings(profile: &Profile, quality: &Quality) -> Vec<String> {
             }
             Unseen::Partly(_) => format!("The heap of {names} can't be seen: its allocator is linked in statically."),
         });
+    }
+    if let Some(event) = profile.event().filter(|_| profile.definitions().sampled_events.len() > 1)
+    {
+        warnings.push(format!(
+            "The weights are of {} alone; --event chooses another of the file's events.",
+            event.name
+        ));
     }
     warnings.extend(quality.notices.iter().cloned());
     warnings

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use dwell_analysis::views::annotate::Kind;
 use dwell_analysis::views::place::Place;
-use dwell_analysis::{Activity, Function, Metric, PathCause, ThreadLabel, Unit};
+use dwell_analysis::views::trace::Gauge;
+use dwell_analysis::{Activity, Function, Metric, PathCause, Profile, ThreadLabel, Unit};
 use dwell_format::{Cause, Ending, HeapFunction};
 
 const COMMAND_CHARACTERS: usize = 40;
@@ -194,5 +195,60 @@ pub(crate) fn metric_title(metric: Metric, unit: Unit) -> &'static str {
         Metric::AllocBytes => "Bytes allocated",
         Metric::PeakBytes => "Bytes live at each process's peak",
         Metric::LeakedBytes => "Bytes not freed at exit",
+    }
+}
+
+/// An import's `cpu` metric goes by its event, unless that is a clock.
+pub(crate) fn metric_title_in(metric: Metric, profile: &Profile) -> String {
+    match profile.event() {
+        Some(event) if metric == Metric::Cpu && profile.cpu_unit() != Unit::Nanoseconds => {
+            event.name.clone()
+        }
+        _ => metric_title(metric, profile.cpu_unit()).to_owned(),
+    }
+}
+
+pub(crate) fn unit(unit: Unit) -> &'static str {
+    match unit {
+        Unit::Nanoseconds => "ns",
+        Unit::Bytes => "bytes",
+        Unit::Count { .. } => "count",
+    }
+}
+
+pub(crate) fn gauge(gauge: Gauge) -> Term {
+    let (key, words) = match gauge {
+        Gauge::Cpus => ("cpus", "CPUs in use"),
+        Gauge::DiskRead => ("disk-read", "Disk reads"),
+        Gauge::DiskWritten => ("disk-written", "Disk writes"),
+        Gauge::Resident => ("resident", "Resident"),
+        Gauge::AddressSpace => ("address-space", "Address space"),
+        Gauge::Heap => ("heap", "Live heap"),
+    };
+    Term { key, words }
+}
+
+/// What a flame graph colours by, in the order of `KINDS` in `web/data.js`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CodeKind {
+    Own,
+    System,
+    Kernel,
+    Placeholder,
+    /// A process, which stands above its functions.
+    Task,
+}
+
+pub(crate) fn code_kind(function: Option<&Function>) -> CodeKind {
+    match function {
+        None => CodeKind::Task,
+        Some(function) if function.is_kernel => CodeKind::Kernel,
+        Some(Function { name, module: None, .. })
+            if name.starts_with('[') && name.ends_with(']') =>
+        {
+            CodeKind::Placeholder
+        }
+        Some(function) if function.is_system => CodeKind::System,
+        Some(_) => CodeKind::Own,
     }
 }

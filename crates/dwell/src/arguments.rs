@@ -20,7 +20,7 @@ pub(crate) fn unless_default(recording: &Path) -> Option<String> {
 /// Which recording, and which part of it.
 #[derive(Args)]
 pub(crate) struct Input {
-    /// The recording to read
+    /// The recording to read; or a perf.data, or folded stacks
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_RECORDING)]
     pub(crate) input: PathBuf,
     #[command(flatten)]
@@ -35,6 +35,9 @@ pub(crate) struct Filters {
     /// Give a sample the line that it landed on, as perf does, and not the one that is blamed
     #[arg(long)]
     as_sampled: bool,
+    /// For a perf.data with several events: the one to show
+    #[arg(long, value_name = "NAME")]
+    pub(crate) event: Option<String>,
     /// Only this process, by name or id; may be repeated
     #[arg(long, value_name = "NAME|PID", help_heading = "Filters")]
     process: Vec<String>,

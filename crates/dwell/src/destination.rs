@@ -1,8 +1,9 @@
-//! Where a new recording goes. It is written under another name until it is sure to be made, so that a
-//! failed start leaves the previous one alone.
+//! Where a new file goes. It is written under another name until it is sure to be made, so that a failure leaves the
+//! previous one alone, and so that a link which someone else planted is replaced and not followed.
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -14,10 +15,22 @@ pub(crate) struct Destination {
     provisional: Mutex<Option<TempPath>>,
 }
 
+/// Whether it is a device, a pipe or a standard stream, and no other user put it there.
+fn is_stream(path: &Path) -> bool {
+    let is_ours =
+        |entry: fs::Metadata| [0, rustix::process::geteuid().as_raw()].contains(&entry.uid());
+    path.starts_with("/dev/fd")
+        || path.starts_with("/proc/self/fd")
+        || path.symlink_metadata().is_ok_and(is_ours)
+            && path
+                .metadata()
+                .is_ok_and(|target| !target.is_file() || path.parent() == Some(Path::new("/dev")))
+}
+
 impl Destination {
     /// The file is readable by its owner alone. A device or a pipe is written to as it is.
     pub(crate) fn create(path: &Path) -> io::Result<(Self, File)> {
-        let (file, provisional) = if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+        let (file, provisional) = if is_stream(path) {
             (File::options().write(true).open(path)?, None)
         } else {
             let directory = path
@@ -49,5 +62,11 @@ impl Destination {
                 format!("{error}; it is in {} instead", provisional.display()),
             )
         })
+    }
+
+    /// Gives the file its name, for one that can be made again.
+    pub(crate) fn replace(self) -> io::Result<()> {
+        let provisional = self.provisional.into_inner().unwrap_or_else(PoisonError::into_inner);
+        provisional.map_or(Ok(()), |provisional| Ok(provisional.persist(&self.path)?))
     }
 }

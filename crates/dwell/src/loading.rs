@@ -1,7 +1,9 @@
 //! Reads a recording into a profile.
 
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::{self, Read, Seek};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, bail};
@@ -11,9 +13,32 @@ use dwell_format::{Nanos, ReadError, Reader, Span};
 use crate::arguments::{Filters, Input};
 use crate::console::Progress;
 
+pub(crate) fn standard_input() -> io::Result<File> {
+    io::stdin().as_fd().try_clone_to_owned().map(File::from)
+}
+
+pub(crate) fn import(input: File, path: &Path, out: File) -> anyhow::Result<File> {
+    let progress = Progress::new("Importing");
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    Ok(dwell_capture::import::import(input, &name, out, &|share_done| {
+        progress.advance(share_done)
+    })?)
+}
+
+/// Another tool's file is imported into one without a name.
+fn open_or_import(path: &Path) -> anyhow::Result<File> {
+    let file = if path == Path::new("-") { standard_input()? } else { open(path)? };
+    let mut magic = [0; dwell_format::MAGIC.len()];
+    match file.read_at(&mut magic, 0) {
+        Ok(size) if dwell_format::MAGIC.starts_with(&magic[..size]) => Ok(file),
+        _ => import(file, path, tempfile::tempfile()?)
+            .context("it is not a dwell recording, and cannot be imported"),
+    }
+}
+
 pub(crate) fn open(path: &Path) -> anyhow::Result<File> {
     match path.metadata() {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
             bail!("there is no such file; `dwell record -- COMMAND` makes a recording")
         }
         Ok(file) if !file.is_file() => bail!("it is not a regular file"),
@@ -42,7 +67,8 @@ pub(crate) fn with_filtered<T>(
         Needs::Rest if filter.phases.is_empty() => Span::new(filter.range().start, Nanos::MAX),
         _ => Span::ALL,
     };
-    let (mut reader, profile) = load_file(path, range, filters.reading())?;
+    let (mut reader, profile) =
+        load_event(path, range, filters.reading(), filters.event.as_deref())?;
     let mut selection = Selection::new(&profile, &filter)?;
     add_heap_calls(&mut reader, &mut selection, needs).with_context(|| cannot_read(path))?;
     show(&selection)
@@ -55,10 +81,12 @@ pub(crate) fn add_heap_calls(
     needs: Needs,
 ) -> Result<(), ReadError> {
     let profile = selection.profile();
-    if needs == Needs::HeapCalls || needs == Needs::Findings && findings::has_growing_heap(profile)
+    if needs >= Needs::HeapCalls || needs == Needs::Findings && findings::has_growing_heap(profile)
     {
-        let (progress, mut loader) =
-            (Progress::new("Reading the heap"), HeapLoader::new(selection));
+        let (progress, mut loader) = (
+            Progress::new("Reading the heap"),
+            HeapLoader::new(selection, needs == Needs::TimedHeapCalls),
+        );
         reader.read_heap(profile.definitions(), |calls, share_done| {
             loader.add(&calls);
             progress.advance(share_done);
@@ -93,24 +121,31 @@ pub(crate) fn load_file(
     range: Span,
     reading: Reading,
 ) -> anyhow::Result<(Reader<File>, Profile)> {
-    let loaded = open(path).and_then(|file| match load(file, range, reading) {
-        Err(error @ ReadError::Foreign) => {
-            bail!("{error}; if it holds folded stacks, `dwell import` converts it")
-        }
-        loaded => Ok(loaded?),
-    });
-    loaded.with_context(|| cannot_read(path))
+    load_event(path, range, reading, None)
+}
+
+fn load_event(
+    path: &Path,
+    range: Span,
+    reading: Reading,
+    event: Option<&str>,
+) -> anyhow::Result<(Reader<File>, Profile)> {
+    open_or_import(path)
+        .and_then(|file| load(file, range, reading, event))
+        .with_context(|| cannot_read(path))
 }
 
 pub(crate) fn load<R: Read + Seek + Send>(
     source: R,
     range: Span,
     reading: Reading,
-) -> Result<(Reader<R>, Profile), ReadError> {
+    event: Option<&str>,
+) -> anyhow::Result<(Reader<R>, Profile)> {
     let progress = Progress::new("Reading");
     progress.advance(0.0);
     let (mut reader, recording) = Reader::open(source)?;
     let mut loader = Loader::new(&recording.definitions);
+    event.map(|event| loader.choose_event(&recording.definitions, event)).transpose()?;
     reader.read_events(&recording.definitions, range, |events, share_done| {
         loader.add(events);
         progress.advance(share_done);

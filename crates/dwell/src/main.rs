@@ -6,16 +6,17 @@ mod commands;
 mod console;
 mod destination;
 mod loading;
+mod output;
 mod sources;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use dwell_lab::replay::player;
 
 use commands::{
-    annotate, bench, diff, doctor, export, import, mark, prefetch, record, replay, report, size,
-    stat,
+    annotate, bench, diff, doctor, export, import, manual, mark, prefetch, record, replay, report,
+    size, stat, view,
 };
 
 #[global_allocator]
@@ -35,36 +36,59 @@ const EXAMPLES: &str = "Examples:
   dwell report cpu --callers free  who calls a function
   dwell record --heap -- ./server  record every allocation too, for `dwell report heap`
   dwell bench --explain ./old ./new  whether a change helped, and why
-  dwell export --format folded --metric wall > wall.folded";
+  dwell view                       a page with timelines and flame graphs
+  dwell report -i perf.data        read what perf recorded";
 
 #[derive(Subcommand)]
 enum Command {
     /// Run a command, record it, and print the summary
+    #[command(after_help = record::EXAMPLES)]
     Record(record::Arguments),
     /// Show a view of a recording
+    #[command(after_help = report::EXAMPLES)]
     Report(report::Arguments),
     /// Show a function's source and instructions, with the blame on the slow ones
+    #[command(after_help = annotate::EXAMPLES)]
     Annotate(annotate::Arguments),
+    /// Write a page to explore and share, and open it in the browser
+    #[command(after_help = view::EXAMPLES)]
+    View(view::Arguments),
     /// Run a command and count what each of its processes used
+    #[command(after_help = stat::EXAMPLES)]
     Stat(stat::Arguments),
     /// Compare commands on time, memory and more, and say whether they really differ
+    #[command(after_help = bench::EXAMPLES)]
     Bench(bench::Arguments),
     /// Show what changed between two recordings
+    #[command(after_help = diff::EXAMPLES)]
     Diff(diff::Arguments),
     /// Show what takes up a binary's bytes, or what changed between two
+    #[command(after_help = size::EXAMPLES)]
     Size(size::Arguments),
     /// Play a recording's heap calls against other allocators
+    #[command(after_help = replay::EXAMPLES)]
     Replay(replay::Arguments),
     /// Run a command as a named phase of the script that is being recorded
+    #[command(after_help = mark::EXAMPLES)]
     Mark(mark::Arguments),
     /// Load the ranges of files that a recording used, ahead of a command or beside it
+    #[command(after_help = prefetch::EXAMPLES)]
     Prefetch(prefetch::Arguments),
-    /// Make a recording of a file of folded stacks
+    /// Make a recording of a perf.data or a file of folded stacks
+    #[command(after_help = import::EXAMPLES)]
     Import(import::Arguments),
-    /// Write a recording's stacks in another tool's format
+    /// Write a recording in another tool's format
+    #[command(after_help = export::EXAMPLES)]
     Export(export::Arguments),
     /// Show what this machine lets dwell do, and how to get the rest
+    #[command(after_help = doctor::EXAMPLES)]
     Doctor(doctor::Arguments),
+    /// Print a shell's completion script
+    #[command(after_help = manual::COMPLETIONS_EXAMPLES)]
+    Completions(manual::Completions),
+    /// Print the manual page
+    #[command(after_help = manual::MAN_EXAMPLES)]
+    Man,
 }
 
 fn main() -> ExitCode {
@@ -103,5 +127,10 @@ fn main() -> ExitCode {
         Command::Import(arguments) => commands::with_own_status(import::run(&arguments)),
         Command::Export(arguments) => commands::with_own_status(export::run(arguments)),
         Command::Doctor(arguments) => commands::with_own_status(doctor::run(&arguments)),
+        Command::View(arguments) => commands::with_own_status(view::run(arguments)),
+        Command::Completions(arguments) => {
+            commands::with_own_status(manual::completions(arguments, Cli::command()))
+        }
+        Command::Man => commands::with_own_status(manual::man(Cli::command())),
     }
 }

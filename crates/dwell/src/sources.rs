@@ -1,13 +1,11 @@
 //! Finds and reads the source files that debug info names.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
 use clap::Args;
+use dwell_analysis::Profile;
 use dwell_render::annotate::{SourceFile, Sources};
-
-/// SQLite's amalgamation has 9 MB.
-const MAX_SOURCE_BYTES: u64 = 64 << 20;
 
 #[derive(Args)]
 pub(crate) struct SourceFolders {
@@ -18,29 +16,45 @@ pub(crate) struct SourceFolders {
 
 impl SourceFolders {
     pub(crate) fn read<'a>(&self, paths: impl IntoIterator<Item = &'a str>) -> Sources<'a> {
-        paths.into_iter().filter_map(|path| Some((path, self.find(Path::new(path))?))).collect()
+        let find = |path: &str| self.in_folders(path).or_else(|| read(Path::new(path), |_| true));
+        paths.into_iter().filter_map(|path| Some((path, find(path)?))).collect()
     }
 
-    fn find(&self, path: &Path) -> Option<SourceFile> {
-        let parts: Vec<_> = path.iter().filter(|&part| part != "/").collect();
-        let ends = (0..parts.len()).map(|skipped| PathBuf::from_iter(&parts[skipped..]));
-        let moved =
+    /// A stranger's recording can name any file. So one that is to be passed on must lie in a folder that the user
+    /// named, or be the very file that was there during the run.
+    pub(crate) fn read_to_share(&self, path: &str, profile: &Profile) -> Option<SourceFile> {
+        self.in_folders(path).or_else(|| {
+            let known = profile
+                .definitions()
+                .source_files
+                .iter()
+                .find(|file| profile.text(file.path) == path)?;
+            read(Path::new(path), |bytes| {
+                dwell_capture::fingerprint(bytes).ok() == Some(known.fingerprint)
+            })
+        })
+    }
+
+    fn in_folders(&self, path: &str) -> Option<SourceFile> {
+        let inner = Path::new(path)
+            .components()
+            .rev()
+            .take_while(|part| matches!(part, Component::Normal(_)));
+        let parts = Vec::from_iter(inner);
+        let ends =
+            (1..=parts.len()).rev().map(|length| PathBuf::from_iter(parts[..length].iter().rev()));
+        let mut moved =
             ends.flat_map(|end| self.source_dir.iter().map(move |folder| folder.join(&end)));
-        moved.chain([path.to_owned()]).find_map(|path| read(&path))
+        moved.find_map(|path| read(&path, |_| true))
     }
 }
 
-/// The path comes from a recording, so it may name a device or a pipe. Files of `/proc` claim to be empty.
-fn read(path: &Path) -> Option<SourceFile> {
-    let file = path
-        .metadata()
-        .ok()
-        .filter(|file| file.is_file() && (1..=MAX_SOURCE_BYTES).contains(&file.len()))?;
-    let bytes = std::fs::read(path).ok()?;
-    let modified =
-        file.modified().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+fn read(path: &Path, is_the_one: impl Fn(&[u8]) -> bool) -> Option<SourceFile> {
+    let bytes = dwell_capture::read_source(path).filter(|bytes| is_the_one(bytes))?;
+    let modified = path.metadata().and_then(|file| file.modified()).ok();
     Some(SourceFile {
         lines: encoding_rs::UTF_8.decode(&bytes).0.lines().map(str::to_owned).collect(),
-        modified_unix_seconds: modified.map(|since| since.as_secs()),
+        modified_unix_seconds: modified
+            .and_then(|time| Some(time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs())),
     })
 }

@@ -74,7 +74,7 @@ impl Selection<'_> {
             .filter(|sample| self.profile.symbols.activity_of(sample.stack) == Activity::User)
     }
 
-    /// The samples of user code, and whether they are the hardware's exact ones. Those have no stacks to focus by.
+    /// The samples of user code, and whether they need no correction. The hardware's exact ones have no stacks to focus by.
     pub(crate) fn landings(&self) -> (Landings, bool) {
         let (profile, mut landings) = (self.profile, Landings::default());
         let exact = profile.exact_samples.iter().filter(|_| !self.has_focus());
@@ -85,6 +85,6 @@ impl Selection<'_> {
         for sample in self.user_samples().filter(|_| !are_exact) {
             *landings.entry(sample.landed).or_default() += 1;
         }
-        (landings, are_exact)
+        (landings, are_exact || !profile.has_skid)
     }
 }

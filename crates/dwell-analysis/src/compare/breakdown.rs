@@ -16,6 +16,7 @@ use crate::selection::Selection;
 use crate::symbols::Function;
 use crate::table::{StackTable, Unit};
 use crate::timeline::{Activity, Charge, Pause};
+use crate::views::sampled;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Cause {
@@ -62,6 +63,8 @@ pub struct Breakdown {
     pub(super) unnamed: BTreeMap<String, String>,
     /// The file name of the first executable.
     pub(super) program: Option<String>,
+    /// The functions that share a row with others, since they match none of the other side.
+    pub(super) renamed: BTreeMap<String, String>,
 }
 
 /// An item, still in one profile's own numbers.
@@ -83,7 +86,7 @@ impl Breakdown {
         let (profile, table) = (selection.profile, metric.table(selection)?);
         let mut weights = Weights::default();
         match metric {
-            _ if !profile.has_timelines() => of_table(&table, &mut weights),
+            Metric::Cpu if !profile.is_live() => of_table(&table, selection, &mut weights),
             Metric::Cpu | Metric::Blocked | Metric::Wall | Metric::Path | Metric::Held => {
                 of_time(metric, selection, &mut weights)
             }
@@ -98,7 +101,9 @@ impl Breakdown {
             unit: table.unit,
             items: BTreeMap::new(),
             functions: BTreeMap::new(),
-            is_total_exact: table.unit == Unit::Nanoseconds,
+            is_total_exact: table.unit == Unit::Nanoseconds
+                && (profile.is_live() || metric != Metric::Cpu),
+            renamed: BTreeMap::new(),
             unnamed: BTreeMap::new(),
             program: program.map(|module| crate::symbols::file_name(&module.path)),
         };
@@ -181,10 +186,13 @@ fn add(weights: &mut Weights, place: Place, charge: Charge, weight: u64, step: f
         Estimate { weight: weight as f64, variance: weight as f64 * step };
 }
 
-/// Imported counts are taken to be samples.
-fn of_table(table: &StackTable<'_>, weights: &mut Weights) {
-    let step =
-        if let Unit::Count { decimals } = table.unit { 10_f64.powi(decimals as i32) } else { 0.0 };
+/// The counts of folded stacks are taken to be samples.
+fn of_table(table: &StackTable<'_>, selection: &Selection<'_>, weights: &mut Weights) {
+    let profile = selection.profile;
+    let step = match sampled::sampled(selection).events.get(profile.event as usize) {
+        Some((_, amount)) => amount.weight as f64 / amount.samples.max(1) as f64,
+        None => 10_f64.powi(profile.setup.weight_decimals.min(18) as i32),
+    };
     table
         .stacks()
         .into_iter()
@@ -261,15 +269,10 @@ fn of_time(metric: Metric, selection: &Selection<'_>, weights: &mut Weights) {
         }
     }
     charger.finish(|place, part| {
-        let is_wanted = match metric {
-            Metric::Cpu => part.activity.is_on_cpu(),
-            Metric::Blocked => part.activity == Activity::Blocked,
-            _ => true,
-        };
         let is_sampled =
             place.is_borrowed || matches!(part.activity, Activity::User | Activity::Kernel);
         let cause = place.cause.or(Some(Cause::Time(PathCause::of(part.activity))));
-        if is_wanted && selection.is_in_focus(part.charge) {
+        if metric.counts(part.activity) && selection.is_in_focus(part.charge) {
             add(
                 weights,
                 Place { cause, ..place },

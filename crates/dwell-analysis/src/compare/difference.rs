@@ -44,7 +44,9 @@ impl Change {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the two recordings weigh this metric in different units, as an import and a live one do")]
+#[error(
+    "the two recordings weigh this metric in different units, as samples of a clock and of another event do"
+)]
 pub struct DifferentUnits;
 
 pub struct Difference {
@@ -72,6 +74,12 @@ impl Difference {
             .filter(|&unit| breakdowns.iter().all(|other| other.unit == unit));
         matching::match_rows(&mut Vec::from_iter(&mut breakdowns));
         Ok(Self { unit: unit.ok_or(DifferentUnits)?, before: count, breakdowns })
+    }
+
+    /// The row that a function of one of the recordings is counted in.
+    pub fn row_of<'a>(&'a self, recording: usize, function: &'a str) -> &'a str {
+        let renamed = self.breakdowns.get(recording).and_then(|one| one.renamed.get(function));
+        renamed.map_or(function, String::as_str)
     }
 
     pub fn total(&self) -> Change {

@@ -27,6 +27,7 @@ pub(super) fn match_rows(breakdowns: &mut [&mut Breakdown]) {
             sums[1] = if inclusive.weight > sums[1].weight { inclusive } else { sums[1] };
             sums[1] = if sums[0].weight > sums[1].weight { sums[0] } else { sums[1] };
         }
+        breakdown.renamed = renamed;
     }
 }
 

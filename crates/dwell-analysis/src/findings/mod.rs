@@ -104,7 +104,7 @@ pub struct Findings {
 }
 
 pub fn findings(selection: &Selection<'_>) -> Result<Findings, NoSuchData> {
-    selection.require_timelines()?;
+    selection.require_live()?;
     let (inquiry, mut all) = (Inquiry::new(selection), Vec::new());
     let (mut checked, mut unchecked) = (Vec::new(), Vec::new());
     for Kind { name, least_share, blind_spot, find } in KINDS {

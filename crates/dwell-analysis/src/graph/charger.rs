@@ -49,29 +49,39 @@ pub(crate) struct Part {
     pub(crate) activity: Activity,
     pub(crate) charge: Charge,
     pub(crate) time: Nanos,
+    /// Empty unless times are kept.
+    pub(crate) span: Span,
 }
+
+/// The start and the end, which are zero unless times are kept, and what happened.
+type Piece = (Nanos, Nanos, Activity, Charge);
 
 #[derive(Default)]
 struct Sums {
-    settled: FxHashMap<(Activity, Charge), Nanos>,
-    pooled: FxHashMap<(Activity, Charge), Nanos>,
-    inside: FxHashMap<StackId, u64>,
+    settled: FxHashMap<Piece, Nanos>,
+    pooled: FxHashMap<Piece, Nanos>,
+    inside: FxHashMap<(Nanos, StackId), u64>,
 }
 
 /// Keeps the sums of each group `G` apart.
 pub(crate) struct Charger<'a, G> {
     profile: &'a Profile,
+    pub(crate) keeps_times: bool,
     sums: FxHashMap<(G, ThreadId, usize), Sums>,
 }
 
 impl<'a, G: Copy + Eq + Hash> Charger<'a, G> {
     pub(crate) fn new(profile: &'a Profile) -> Self {
-        Self { profile, sums: FxHashMap::default() }
+        Self { profile, keeps_times: false, sums: FxHashMap::default() }
     }
 
     pub(crate) fn add(&mut self, group: G, stretch: &Stretch) {
         let timeline = self.profile.thread(stretch.thread);
         let is_short = stretch.span.length() < self.profile.setup.period.times(SHORT_IN_PERIODS);
+        let keeps_times = self.keeps_times;
+        let kept = |time| if keeps_times { time } else { Nanos::ZERO };
+        let piece =
+            |span: Span, (activity, charge)| (kept(span.start), kept(span.end), activity, charge);
         let first = timeline
             .epochs
             .partition_point(|epoch| epoch.start <= stretch.span.start)
@@ -89,56 +99,85 @@ impl<'a, G: Copy + Eq + Hash> Charger<'a, G> {
             ));
             let sums = self.sums.entry((group, stretch.thread, index)).or_default();
             if let Some(charged_to) = stretch.charged_to {
-                *sums.settled.entry(charged_to).or_default() += span.length();
+                *sums.settled.entry(piece(span, charged_to)).or_default() += span.length();
                 continue;
             }
             let mut covered = Nanos::ZERO;
             self.profile.slices(stretch.thread, span, |slice| {
                 let is_sampled = slice.pause.is_none() && matches!(slice.charge, Charge::Stack(_));
                 let sum = if is_short && is_sampled { &mut sums.pooled } else { &mut sums.settled };
-                *sum.entry((slice.activity, slice.charge)).or_default() += slice.span.length();
+                *sum.entry(piece(slice.span, (slice.activity, slice.charge))).or_default() +=
+                    slice.span.length();
                 covered += slice.span.length();
             });
             if covered < span.length() {
                 *sums
                     .settled
-                    .entry((Activity::Unknown, Charge::Missing(Placeholder::Unexplained)))
+                    .entry(piece(
+                        span,
+                        (Activity::Unknown, Charge::Missing(Placeholder::Unexplained)),
+                    ))
                     .or_default() += span.length() - covered;
             }
             for sample in timeline.samples_in(span).iter().filter(|_| is_short) {
-                *sums.inside.entry(sample.stack).or_default() += 1;
+                *sums.inside.entry((kept(sample.time), sample.stack)).or_default() += 1;
             }
         }
     }
 
     pub(crate) fn finish(self, mut emit: impl FnMut(G, Part)) {
-        for ((group, thread, epoch), Sums { settled, mut pooled, inside }) in self.sums {
-            let mut samples_left: u64 = inside.values().sum();
-            if samples_left >= MIN_SAMPLES_INSIDE {
-                let mut time_left: Nanos = std::mem::take(&mut pooled).into_values().sum();
-                for (stack, count) in inside {
-                    let time = time_left.scaled(count, samples_left);
-                    let activity = self.profile.symbols.activity_of(stack);
-                    pooled.insert((activity, Charge::Stack(stack)), time);
-                    (time_left, samples_left) = (time_left - time, samples_left - count);
-                }
+        for ((group, thread, epoch), Sums { settled, pooled, inside }) in self.sums {
+            let mut pooled = Vec::from_iter(pooled);
+            if inside.values().sum::<u64>() >= MIN_SAMPLES_INSIDE {
+                pooled = divide(self.profile, pooled, Vec::from_iter(inside));
             }
             let epoch = &self.profile.thread(thread).epochs[epoch];
-            for ((activity, charge), time) in
+            let (when, names) = (epoch.start, (epoch.process_name, epoch.thread_name));
+            for ((start, end, activity, charge), time) in
                 settled.into_iter().chain(pooled).filter(|&(_, time)| time > Nanos::ZERO)
             {
                 emit(
                     group,
                     Part {
                         thread,
-                        when: epoch.start,
-                        names: (epoch.process_name, epoch.thread_name),
+                        when,
+                        names,
                         activity,
                         charge,
                         time,
+                        span: Span::new(start, end),
                     },
                 );
             }
         }
     }
+}
+
+/// Lays the pieces end to end, and gives each sample in turn an equal length of them.
+fn divide(
+    profile: &Profile,
+    mut pieces: Vec<(Piece, Nanos)>,
+    mut samples: Vec<((Nanos, StackId), u64)>,
+) -> Vec<(Piece, Nanos)> {
+    pieces.sort_unstable_by(|a, b| b.cmp(a));
+    samples.sort_unstable();
+    let mut time_left: Nanos = pieces.iter().map(|&(_, time)| time).sum();
+    let (mut samples_left, mut divided) =
+        (samples.iter().map(|(_, count)| count).sum::<u64>(), Vec::new());
+    for ((_, stack), count) in samples {
+        let mut share = time_left.scaled(count, samples_left);
+        (time_left, samples_left) = (time_left - share, samples_left - count);
+        while let Some(((start, end, ..), time)) = pieces.last_mut().filter(|_| share > Nanos::ZERO)
+        {
+            let taken = share.min(*time);
+            let until = *start + (*end - *start).scaled(taken.0, time.0);
+            divided.push((
+                (*start, until, profile.symbols.activity_of(stack), Charge::Stack(stack)),
+                taken,
+            ));
+            (*start, *time, share) = (until, *time - taken, share - taken);
+            pieces.pop_if(|(_, time)| *time == Nanos::ZERO);
+        }
+    }
+    divided
 }

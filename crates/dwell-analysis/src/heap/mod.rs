@@ -8,7 +8,8 @@ pub(crate) mod coverage;
 mod runtime;
 
 use dwell_format::{
-    HeapCall, HeapEvents, HeapFunction, HeapId, HeapRun, Nanos, Released, StackId, sample_weight,
+    HeapCall, HeapEvents, HeapFunction, HeapId, HeapRun, Nanos, Released, Span, StackId, ThreadId,
+    sample_weight,
 };
 use rustc_hash::FxHashMap;
 
@@ -19,6 +20,9 @@ use coverage::Fate;
 
 /// A block is short-lived if it is freed within this time, or before its heap's next allocation.
 pub const SHORT_LIFE: Nanos = Nanos::from_millis(1);
+/// Where times are kept, sites are split into this many periods, or fewer if they would become too many.
+const PERIODS: u64 = 1000;
+const MOST_TIMED_SITES: u64 = 500_000;
 const FUNCTIONS: usize = HeapFunction::Vanished as usize + 1;
 
 /// Blocks or calls, and their bytes. In a sample, these are estimates.
@@ -83,6 +87,8 @@ pub(crate) struct Site {
     pub(crate) phase: Option<usize>,
     pub(crate) stack: StackId,
     pub(crate) figures: Figures,
+    /// Who made its blocks and when, if times are kept.
+    pub(crate) made: Option<(ThreadId, Span)>,
     /// The stack that freed most of its short-lived blocks, if any did, and its lead in the vote.
     pub(crate) freed_by: (Option<StackId>, u64),
     live: Amount,
@@ -128,12 +134,14 @@ pub struct HeapLoader<'s, 'a> {
     selection: &'s mut Selection<'a>,
     sums: HeapSums,
     interval: u64,
-    contexts: FxHashMap<(HeapId, Names, Option<usize>), u32>,
+    /// The present one, if times are kept.
+    period: Option<u64>,
+    contexts: FxHashMap<(HeapId, Names, Option<usize>, Option<(ThreadId, u64)>), u32>,
     sites: FxHashMap<(u32, StackId), u32>,
 }
 
 impl<'s, 'a> HeapLoader<'s, 'a> {
-    pub fn new(selection: &'s mut Selection<'a>) -> Self {
+    pub fn new(selection: &'s mut Selection<'a>, keeps_times: bool) -> Self {
         let profile = selection.profile;
         let sums = HeapSums {
             sites: Vec::new(),
@@ -151,6 +159,7 @@ impl<'s, 'a> HeapLoader<'s, 'a> {
             selection,
             sums,
             interval,
+            period: keeps_times.then_some(0),
             contexts: FxHashMap::default(),
             sites: FxHashMap::default(),
         }
@@ -174,10 +183,17 @@ impl<'s, 'a> HeapLoader<'s, 'a> {
     }
 
     fn play(&mut self, run: &HeapRun, calls: &[HeapCall]) {
+        if let Some(period) = &mut self.period {
+            let now = Nanos(PERIODS).scaled(run.time.0, self.selection.profile.end.0).0;
+            if self.sums.sites.len() as u64 <= MOST_TIMED_SITES * now / PERIODS {
+                *period = now.max(*period);
+            }
+        }
+        let when = self.period.map(|period| (run.thread, period));
         let context = self.selection.names_at(run.thread, run.time).map(|names| {
             let next = self.contexts.len() as u32;
             let (phase, _) = self.selection.profile.phases().at(run.thread, run.time);
-            (*self.contexts.entry((run.heap, names, phase)).or_insert(next), names, phase)
+            (*self.contexts.entry((run.heap, names, phase, when)).or_insert(next), names, phase)
         });
         let is_in_time = self.selection.covers(run.time);
         for call in calls {
@@ -259,6 +275,7 @@ impl<'s, 'a> HeapLoader<'s, 'a> {
                     phase,
                     stack,
                     figures,
+                    made: self.period.map(|_| (run.thread, Span::new(run.time, run.time))),
                     freed_by,
                     live,
                     peak_number,
@@ -268,6 +285,7 @@ impl<'s, 'a> HeapLoader<'s, 'a> {
             let site = &mut sums.sites[number as usize];
             site.settle_peak(heap);
             site.live += amount;
+            site.made.iter_mut().for_each(|(_, span)| span.end = span.end.max(run.time + Nanos(1)));
             site.figures.allocated += amount;
             sums.sizes[(u64::BITS - call.size.saturating_sub(1).leading_zeros()) as usize] +=
                 amount;

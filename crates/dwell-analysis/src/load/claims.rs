@@ -86,7 +86,7 @@ impl Sampling<'_> {
 
         let unclaimed = running - samples.iter().map(width_of).sum();
         let hides_kernel =
-            self.setup.access != Some(Access::Full) && self.setup.sampler != Sampler::None;
+            self.setup.access == Some(Access::User) && self.setup.sampler != Sampler::None;
         let mut in_kernel =
             if hides_kernel { running - ticked - stolen - cut_off } else { Nanos::ZERO };
         // The last of the unclaimed time is what the clock did not reach. The rest is of both other kinds.

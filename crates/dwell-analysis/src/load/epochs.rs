@@ -1,13 +1,13 @@
 //! Names each stretch of a thread's life after the program that its process ran then.
 //!
 //! Within a stretch the thread has the last name that it took, since most threads name themselves
-//! only once they run.
+//! only once they run. An import follows each renaming, as perf does.
 
 use dwell_format::{Definitions, Nanos, Program, ThreadName};
 
 use crate::timeline::Epoch;
 
-pub(super) fn of_all(definitions: &Definitions) -> Vec<Vec<Epoch>> {
+pub(super) fn of_all(definitions: &Definitions, is_import: bool) -> Vec<Vec<Epoch>> {
     let mut programs: Vec<Vec<&Program>> = vec![Vec::new(); definitions.processes.len()];
     definitions.programs.iter().for_each(|program| programs[program.process.index()].push(program));
     let mut names: Vec<Vec<&ThreadName>> = vec![Vec::new(); definitions.threads.len()];
@@ -38,6 +38,19 @@ pub(super) fn of_all(definitions: &Definitions) -> Vec<Vec<Epoch>> {
             }
         };
         let mut epochs: Vec<Epoch> = lived_in.map(epoch).collect();
+        if is_import {
+            let renamed = names[index].iter().enumerate().map(|(position, name)| Epoch {
+                start: if position == 0 { Nanos::ZERO } else { name.time },
+                process_name: programs
+                    [..programs.partition_point(|program| program.time <= name.time)]
+                    .last()
+                    .or(programs.first())
+                    .map(|program| program.name),
+                thread_name: Some(name.name),
+                command_line: None,
+            });
+            epochs = renamed.collect();
+        }
         if epochs.is_empty() {
             epochs.push(Epoch {
                 start: Nanos::ZERO,

@@ -3,6 +3,7 @@
 mod calibration;
 mod claims;
 mod epochs;
+mod imports;
 mod latency;
 mod losses;
 mod major_faults;
@@ -11,8 +12,8 @@ mod stand_ins;
 mod switches;
 
 use dwell_format::{
-    DataAccess, Definitions, Events, ExactSample, FrameId, HeapLevel, Holder, IoCount, LossKind,
-    MemoryLevel, Nanos, Recording, Span, StackId, Transfer, Wait,
+    DataAccess, Definitions, EventKind, Events, ExactSample, FrameId, HeapLevel, Holder, IoCount,
+    LossKind, MemoryLevel, Nanos, Recording, Sampler, Span, Transfer, Wait,
 };
 use rustc_hash::FxHashMap;
 
@@ -25,6 +26,9 @@ use crate::symbols::Symbols;
 use crate::system_code;
 use crate::timeline::{CpuSample, Timeline};
 use calibration::Calibration;
+use imports::Imports;
+pub use imports::NoSuchEvent;
+pub(crate) use imports::Untimed;
 use switches::RawThread;
 
 /// How samples are turned into functions and lines.
@@ -51,7 +55,7 @@ pub struct Loader {
     transfers: Vec<Transfer>,
     data_accesses: Vec<DataAccess>,
     exact_samples: Vec<ExactSample>,
-    weighted_samples: FxHashMap<StackId, (u64, u64)>,
+    imports: Imports,
     latest: Nanos,
 }
 
@@ -67,9 +71,18 @@ impl Loader {
             transfers: Vec::new(),
             data_accesses: Vec::new(),
             exact_samples: Vec::new(),
-            weighted_samples: FxHashMap::default(),
+            imports: Imports::default(),
             latest: Nanos::ZERO,
         }
+    }
+
+    /// Shows the samples of this event of a perf.data.
+    pub fn choose_event(
+        &mut self,
+        definitions: &Definitions,
+        name: &str,
+    ) -> Result<(), NoSuchEvent> {
+        self.imports.choose(definitions, name)
     }
 
     /// Takes the next chunk, whose ids must all be defined.
@@ -92,11 +105,11 @@ impl Loader {
                     stack: sample.stack,
                     landed: FrameId::default(),
                     resource: sample.resource,
+                    weight: 0,
                 });
                 self.latest = self.latest.max(time);
             } else {
-                let (weight, count) = self.weighted_samples.entry(sample.stack).or_default();
-                (*weight, *count) = (weight.saturating_add(sample.weight.unwrap_or(1)), *count + 1);
+                self.imports.add(sample);
             }
         }
         events.ticks.iter().for_each(|tick| self.threads[tick.thread.index()].ticks += 1);
@@ -138,14 +151,21 @@ impl Loader {
         range: Span,
         reading: Reading,
     ) -> Profile {
-        let setup = definitions.setup.first().cloned().unwrap_or_default();
+        let mut setup = definitions.setup.first().cloned().unwrap_or_default();
+        let (event, untimed_samples) =
+            self.imports.finish(&definitions, &mut setup, &mut self.threads);
+        // The model of skid is one of time.
+        let has_skid = definitions
+            .sampled_events
+            .get(event as usize)
+            .is_none_or(|event| !event.is_exact && event.kind != EventKind::Other);
         let end = definitions.outcome.first().map_or(end, |outcome| outcome.end);
         let loaded_until = end.min(range.end.max(self.latest));
         let bodies = Bodies::new(&definitions);
         let mut samples: Vec<&mut CpuSample> =
             self.threads.iter_mut().flat_map(|raw| &mut raw.timeline.samples).collect();
         samples.iter_mut().for_each(|sample| sample.landed = definitions[sample.stack].frame);
-        if reading.corrects_skid {
+        if reading.corrects_skid && has_skid {
             skid::correct(&mut definitions, &bodies, &self.exact_samples, samples);
         }
         let symbols = Symbols::new(&definitions, reading.inlined);
@@ -169,8 +189,11 @@ impl Loader {
         };
 
         let mut cpus: FxHashMap<u32, Nanos> = FxHashMap::default();
-        let threads =
-            self.threads.into_iter().zip(epochs::of_all(&definitions)).zip(&definitions.threads);
+        let threads = self
+            .threads
+            .into_iter()
+            .zip(epochs::of_all(&definitions, setup.access.is_none()))
+            .zip(&definitions.threads);
         let threads = threads.enumerate().map(|(index, ((mut raw, epochs), thread))| {
             let correction = calibration.of(index);
             raw.close(loaded_until);
@@ -183,6 +206,7 @@ impl Loader {
                 ..timeline
             };
             timeline.samples.sort_by_key(|sample| sample.time);
+            timeline.other_samples.sort_by_key(|sample| sample.time);
             timeline.waker_stacks.sort_unstable();
             losses::mark_unknown(&mut timeline, &lost_switches);
             let unplaced =
@@ -192,8 +216,13 @@ impl Loader {
             major_faults::attach(&mut timeline, &mut self.waits);
             stand_ins::assign(&mut timeline.pauses, &self.waits, definitions.threads.len());
             let cut_off = sampling.cut_off(&timeline, &running_by_cpu, &births[index]);
-            timeline.claims = sampling.claims(&timeline, ticks, cut_off, correction.stolen_share);
+            if setup.access.is_some() || setup.sampler == Sampler::Clock {
+                timeline.claims =
+                    sampling.claims(&timeline, ticks, cut_off, correction.stolen_share);
+            }
             calibration.of(index).append_teardown(&mut timeline, end);
+            timeline.seen =
+                if setup.access.is_some() { timeline.life } else { timeline.life_and_samples() };
             timeline
         });
         let threads: Vec<Timeline> = threads.collect();
@@ -203,11 +232,9 @@ impl Loader {
         let mut profile = Profile {
             cpus_used: cpus.values().filter(|time| time.times(20) >= busiest).count() as u32,
             family: Family::new(&definitions, &threads),
-            weighted_samples: self
-                .weighted_samples
-                .into_iter()
-                .map(|(stack, (weight, count))| (stack, weight, count))
-                .collect(),
+            untimed_samples,
+            event,
+            has_skid,
             comparable_cpu: calibration.comparable_cpu,
             memory_levels: self.memory_levels,
             heap_levels: self.heap_levels,

@@ -49,7 +49,7 @@ fn figures(
     filter: &Filter,
 ) -> (u64, bool, Vec<(String, [u64; 3])>) {
     let mut selection = Selection::new(profile, filter).unwrap();
-    let mut loader = HeapLoader::new(&mut selection);
+    let mut loader = HeapLoader::new(&mut selection, false);
     loader.add(events);
     loader.finish();
     let heap = heap::heap(&selection).unwrap();

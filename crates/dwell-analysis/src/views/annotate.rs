@@ -1,5 +1,7 @@
 //! One function's instructions, with their samples, their blame and their source lines.
 
+use std::collections::BTreeMap;
+
 use dwell_binary::code::{Flow, Listing};
 pub use dwell_binary::code::{Kind, Syntax};
 use dwell_format::{FileAddress, FrameId, Module, ModuleId, Nanos};
@@ -61,9 +63,11 @@ pub struct Annotation<'a> {
     pub samples: u64,
     /// Of the function, in parts or copies whose code was not kept.
     pub samples_without_code: u64,
+    /// These two are in the unit of the `cpu` metric.
     pub time: Nanos,
     pub cpu_time: Nanos,
     pub is_exact: bool,
+    pub is_corrected: bool,
     pub module: &'a Module,
 }
 
@@ -96,12 +100,65 @@ pub fn annotate<'a>(
     syntax: Syntax,
 ) -> Result<Annotation<'a>, AnnotateError> {
     let profile = selection.profile;
-    selection.require_timelines().map_err(|_| AnnotateError::Imported)?;
-    let (definitions, functions) = (&profile.definitions, profile.symbols.functions());
-    let (mut landings, is_exact) = selection.landings();
-    let (user, other) = kinds::user_and_other_time(selection);
-    let all_samples = landings.values().sum();
+    selection.require(profile.has_threads()).map_err(|_| AnnotateError::Imported)?;
     let (function, inlined, others) = choose(selection, wanted)?;
+    let other_matches =
+        others.into_iter().map(|other| &profile.symbols.functions()[other]).collect();
+    Ok(Annotation {
+        inlined,
+        other_matches,
+        ..of_function(profile, &Evidence::new(selection), function, syntax)?
+    })
+}
+
+/// Those of the functions that most samples landed in, each with its index.
+pub fn hottest<'a>(selection: &Selection<'a>, count: usize) -> Vec<(usize, Annotation<'a>)> {
+    let (profile, evidence, mut hosts) =
+        (selection.profile, Evidence::new(selection), Tally::default());
+    for (&frame, &samples) in &evidence.landings {
+        holder(profile, frame).into_iter().for_each(|host| hosts.add(host, samples));
+    }
+    let annotated = |(function, _)| {
+        Some((function, of_function(profile, &evidence, function, Syntax::Att).ok()?))
+    };
+    hosts.largest_first().into_iter().take(count).filter_map(annotated).collect()
+}
+
+/// What takes a pass over all samples.
+struct Evidence {
+    landings: Landings,
+    is_exact: bool,
+    user: Nanos,
+    other: Nanos,
+    patterns: BTreeMap<(ModuleId, FileAddress), Pattern>,
+    beneath: Landings,
+}
+
+impl Evidence {
+    fn new(selection: &Selection<'_>) -> Self {
+        let ((landings, is_exact), (user, other)) =
+            (selection.landings(), kinds::user_and_other_time(selection));
+        Self {
+            landings,
+            is_exact,
+            user,
+            other,
+            patterns: addresses::patterns(selection),
+            beneath: samples_beneath(selection),
+        }
+    }
+}
+
+fn of_function<'a>(
+    profile: &'a Profile,
+    evidence: &Evidence,
+    function: usize,
+    syntax: Syntax,
+) -> Result<Annotation<'a>, AnnotateError> {
+    let (definitions, functions) = (&profile.definitions, profile.symbols.functions());
+    let &Evidence { is_exact, user, other, ref patterns, ref beneath, .. } = evidence;
+    let all_samples = evidence.landings.values().sum();
+    let mut landings = evidence.landings.clone();
     landings.retain(|&frame, _| holder(profile, frame) == Some(function));
     let mut parts = Vec::from_iter(blame::by_body(&profile.bodies, definitions, &landings));
     let samples_of = |samples: &[(u64, u64)]| samples.iter().map(|(_, count)| count).sum::<u64>();
@@ -115,8 +172,8 @@ pub fn annotate<'a>(
         .ok_or_else(|| AnnotateError::NoCode(functions[function].name.clone(), sampled))?;
     let mut annotation = Annotation {
         function: &functions[function],
-        inlined,
-        other_matches: others.into_iter().map(|other| &functions[other]).collect(),
+        inlined: None,
+        other_matches: Vec::new(),
         rows: Vec::new(),
         moves: Vec::new(),
         kinds: ByKind::default(),
@@ -124,20 +181,20 @@ pub fn annotate<'a>(
         samples_without_code: sampled - samples,
         time: user.scaled(sampled, all_samples),
         cpu_time: user + other,
-        is_exact,
+        is_exact: is_exact && profile.event().is_none_or(|event| event.is_exact),
+        is_corrected: !is_exact,
         module: &definitions[definitions.bodies[hottest].module],
     };
-    let (mut patterns, beneath) = (addresses::patterns(selection), samples_beneath(selection));
     for (body, samples) in parts {
         let Some(listing) = profile.bodies.listing(definitions, body) else { continue };
         let module = definitions.bodies[body].module;
-        let data = |address| patterns.remove(&(module, FileAddress(address)));
+        let data = |address| patterns.get(&(module, FileAddress(address))).cloned();
         annotation.append(
             profile,
             body,
             &Blame::new(listing, &samples, is_exact),
             syntax,
-            &beneath,
+            beneath,
             data,
         );
     }

@@ -28,7 +28,7 @@ pub struct SeenHeap {
 }
 
 pub fn heaps(selection: &Selection<'_>) -> Result<Vec<SeenHeap>, NoSuchData> {
-    selection.require_timelines()?;
+    selection.require_live()?;
     let profile = selection.profile;
     profile.setup.heap_interval.ok_or(NoSuchData::NoHeap)?;
     let (fates, mut peaks) = (coverage::fates(profile), vec![0; profile.definitions.heaps.len()]);

@@ -147,14 +147,10 @@ fn is_for_disk(cause: Cause) -> bool {
 }
 
 pub fn io<'a>(selection: &Selection<'a>) -> Result<Io<'a>, NoSuchData> {
-    selection.require_timelines()?;
+    selection.require_live()?;
     let (profile, mut files) = (selection.profile, bytes_by_file(selection)?);
-    let (mut waits, mut sleeps, mut busy, mut steps) =
-        (Waits::default(), 0, Vec::new(), Steps::new(selection.extent()));
+    let (mut waits, mut sleeps, mut busy) = (Waits::default(), 0, Vec::new());
     selection.slices(|_, slice| {
-        if slice.activity.is_on_cpu() {
-            steps.spread(slice.span, slice.span.length().0 as f64 / 1e9, |step| &mut step.cpus);
-        }
         let Some(wait) = slice
             .pause
             .and_then(|pause| profile.wait_of(pause))
@@ -176,18 +172,11 @@ pub fn io<'a>(selection: &Selection<'a>) -> Result<Io<'a>, NoSuchData> {
     });
 
     let mut totals = [0_u64; 4];
-    for &IoCount { time, thread, since, read, written, disk_read, disk_written } in
-        &profile.io_counts
-    {
-        let span = Span::new(since, time).within(profile.thread(thread).life);
-        if selection.names_at(thread, span.end - Nanos(1)).is_some() {
-            totals
-                .iter_mut()
-                .zip([read, written, disk_read, disk_written])
-                .for_each(|(sum, bytes)| *sum = sum.saturating_add(bytes));
-            steps.spread(span, disk_read as f64, |step| &mut step.disk_read);
-            steps.spread(span, disk_written as f64, |step| &mut step.disk_written);
-        }
+    for (_, &IoCount { read, written, disk_read, disk_written, .. }) in counts(selection) {
+        totals
+            .iter_mut()
+            .zip([read, written, disk_read, disk_written])
+            .for_each(|(sum, bytes)| *sum = sum.saturating_add(bytes));
     }
     // The readings miss each thread's last moments, and the kernel's totals the children that nobody waited for.
     let outcome = profile.outcome().filter(|_| selection.is_whole);
@@ -230,7 +219,7 @@ pub fn io<'a>(selection: &Selection<'a>) -> Result<Io<'a>, NoSuchData> {
         on_path,
         path: whole_path,
         limit,
-        steps: steps.steps,
+        steps: steps(selection, STEPS),
     })
 }
 
@@ -265,6 +254,28 @@ fn bytes_by_file<'a>(selection: &Selection<'a>) -> Result<BTreeMap<&'a str, File
     Ok(files)
 }
 
+fn counts<'s>(selection: &'s Selection<'_>) -> impl Iterator<Item = (Span, &'s IoCount)> {
+    let profile = selection.profile;
+    let spanned = profile.io_counts.iter().map(|count| {
+        (Span::new(count.since, count.time).within(profile.thread(count.thread).life), count)
+    });
+    spanned.filter(|(span, count)| selection.names_at(count.thread, span.end - Nanos(1)).is_some())
+}
+
+pub(super) fn steps(selection: &Selection<'_>, count: u64) -> Vec<Step> {
+    let mut steps = Steps::new(selection.extent(), count);
+    selection.slices(|_, slice| {
+        if slice.activity.is_on_cpu() {
+            steps.spread(slice.span, slice.span.length().0 as f64 / 1e9, |step| &mut step.cpus);
+        }
+    });
+    for (span, count) in counts(selection) {
+        steps.spread(span, count.disk_read as f64, |step| &mut step.disk_read);
+        steps.spread(span, count.disk_written as f64, |step| &mut step.disk_written);
+    }
+    steps.steps
+}
+
 struct Steps {
     start: Nanos,
     length: Nanos,
@@ -272,9 +283,9 @@ struct Steps {
 }
 
 impl Steps {
-    fn new(extent: Span) -> Self {
-        let length = Nanos(extent.length().0.div_ceil(STEPS).max(1));
-        let steps = (0..STEPS)
+    fn new(extent: Span, count: u64) -> Self {
+        let length = Nanos(extent.length().0.div_ceil(count).max(1));
+        let steps = (0..count)
             .map(|index| Step { time: extent.start + length.times(index), ..Step::default() });
         Self {
             start: extent.start,

@@ -8,7 +8,8 @@ use crate::blame::{self, Blame};
 use crate::metric::NoSuchData;
 use crate::selection::Selection;
 use crate::symbols::Function;
-use crate::timeline::Activity;
+use crate::table::Unit;
+use crate::timeline::{Activity, CpuSample};
 
 pub const KINDS: [Kind; 6] =
     [Kind::Load, Kind::Store, Kind::Atomic, Kind::Division, Kind::Branch, Kind::Other];
@@ -44,7 +45,10 @@ pub struct Kinds<'a> {
 }
 
 pub fn kinds<'a>(selection: &Selection<'a>) -> Result<Kinds<'a>, NoSuchData> {
-    selection.require_timelines()?;
+    selection.require(selection.profile.has_threads())?;
+    if selection.profile.cpu_unit() != Unit::Nanoseconds {
+        return Err(NoSuchData::NoClock);
+    }
     let (profile, (landings, are_exact)) = (selection.profile, selection.landings());
     let (definitions, bodies) = (&profile.definitions, &profile.bodies);
     let (user, elsewhere) = user_and_other_time(selection);
@@ -75,8 +79,14 @@ pub fn kinds<'a>(selection: &Selection<'a>) -> Result<Kinds<'a>, NoSuchData> {
     Ok(Kinds { without_code: user - Nanos(all.total().round() as u64), all, functions, elsewhere })
 }
 
+/// In an import, these are the weights of its samples.
 pub(super) fn user_and_other_time(selection: &Selection<'_>) -> (Nanos, Nanos) {
     let (mut user, mut other) = (Nanos::ZERO, Nanos::ZERO);
+    if !selection.profile.is_live() {
+        let weight = |sample: &CpuSample| Nanos(sample.weight);
+        user = selection.user_samples().map(weight).sum();
+        return (user, selection.samples().map(weight).sum::<Nanos>() - user);
+    }
     selection.slices(|_, slice| match slice.activity {
         Activity::User => user += slice.span.length(),
         activity if activity.is_on_cpu() => other += slice.span.length(),

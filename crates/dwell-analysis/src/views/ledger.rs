@@ -14,7 +14,7 @@ pub struct Ledger([Nanos; ACTIVITIES]);
 
 impl Ledger {
     pub fn of(selection: &Selection<'_>) -> Result<Self, NoSuchData> {
-        selection.require_timelines()?;
+        selection.require_switches()?;
         let mut ledger = Self::default();
         selection.slices(|_, slice| ledger.add(slice.activity, slice.span.length()));
         Ok(ledger)

@@ -59,7 +59,7 @@ struct Sums {
 
 /// The most waited for first. A focus keeps the locks that a matching waiter or holder used.
 pub fn rows(selection: &Selection<'_>) -> Result<Vec<LockRow>, NoSuchData> {
-    selection.require_timelines()?;
+    selection.require_live()?;
     let profile = selection.profile;
     let mut locks: FxHashMap<Lock, Sums> = FxHashMap::default();
     for (window, pause, lock, span) in holders::lock_waits(selection) {

@@ -119,7 +119,7 @@ struct Change {
 }
 
 pub fn memory(selection: &Selection<'_>) -> Result<Memory, NoSuchData> {
-    selection.require_timelines()?;
+    selection.require_live()?;
     let (profile, extent, selected) = (selection.profile, selection.extent(), selection.programs());
     let is_selected = |process, time| {
         let name =

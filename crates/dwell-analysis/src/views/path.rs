@@ -86,7 +86,7 @@ struct PartSums {
 
 /// Keeps at most `places` places for each cause.
 pub fn path(selection: &Selection<'_>, places: usize) -> Result<Path, NoSuchData> {
-    selection.require_timelines()?;
+    selection.require_live()?;
     let (profile, extent) = (selection.profile, selection.extent());
     let chapters = chapter_spans(selection);
     let (mut charger, mut whole) = (Charger::new(profile), Charger::new(profile));

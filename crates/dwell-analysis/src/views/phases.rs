@@ -55,7 +55,7 @@ struct Sums {
 }
 
 pub fn tree<'a>(selection: &Selection<'a>) -> Result<PhaseTree<'a>, NoSuchData> {
-    selection.require_timelines()?;
+    selection.require_live()?;
     let (profile, phases) = (selection.profile, selection.profile.phases());
     let mut sums = vec![Sums::default(); phases.nodes.len()];
     let mut is_selected = vec![false; profile.threads.len()];

@@ -45,7 +45,7 @@ fn inputs<'a>(selection: &Selection<'a>) -> impl Iterator<Item = &'a UsedFile> {
 
 /// The paths of all files that the run is known to have read or mapped.
 pub fn used_files<'a>(selection: &Selection<'a>) -> Result<BTreeSet<&'a str>, NoSuchData> {
-    selection.require_timelines()?;
+    selection.require_live()?;
     let modules = selection
         .profile
         .definitions
@@ -59,7 +59,7 @@ pub fn used_files<'a>(selection: &Selection<'a>) -> Result<BTreeSet<&'a str>, No
 }
 
 pub fn plan<'a>(selection: &Selection<'a>) -> Result<Plan<'a>, NoSuchData> {
-    selection.require_timelines()?;
+    selection.require_live()?;
     let profile = selection.profile;
     let period = profile.setup.minor_fault_period.ok_or(NoSuchData::NoFaults)?;
     let inputs: FxHashMap<ResourceId, &UsedFile> =

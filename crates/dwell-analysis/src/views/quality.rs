@@ -38,15 +38,8 @@ impl Quality {
     pub fn at_a_glance(selection: &Selection<'_>) -> Self {
         let profile = selection.profile;
         let mut endings = Tally::default();
-        let timed = selection
-            .windows
-            .iter()
-            .flat_map(|window| profile.thread(window.thread).samples_in(window.span));
-        let imported = profile.weighted_samples.iter().map(|&(stack, _, count)| (stack, count));
-        for (stack, count) in timed.map(|sample| (sample.stack, 1)).chain(imported) {
-            if selection.is_in_focus(Charge::Stack(stack)) {
-                endings.add(profile.symbols.ending(stack), count);
-            }
+        for counted in selection.samples_of_all_events() {
+            endings.add(profile.symbols.ending(counted.stack), counted.amount.samples);
         }
         let lost = |kind| {
             let in_range = profile.definitions.losses.iter().filter(|loss| {

@@ -99,7 +99,7 @@ struct Sums<'a> {
 
 /// The most time first.
 pub fn syscalls(selection: &Selection<'_>) -> Result<Syscalls, NoSuchData> {
-    selection.require_timelines()?;
+    selection.require_live()?;
     let profile = selection.profile;
     let mut calls: FxHashMap<&str, Sums<'_>> = FxHashMap::default();
     let mut call_of: FxHashMap<StackId, Option<&str>> = FxHashMap::default();

@@ -1,6 +1,6 @@
 //! Each thread's own ledger.
 
-use dwell_format::{Nanos, Span};
+use dwell_format::{Nanos, Span, ThreadId};
 
 use super::ledger::Ledger;
 use crate::metric::NoSuchData;
@@ -10,6 +10,7 @@ use crate::timeline::PauseKind;
 
 #[derive(Debug)]
 pub struct ThreadRow {
+    pub thread: ThreadId,
     pub label: ThreadLabel,
     pub span: Span,
     pub ledger: Ledger,
@@ -20,7 +21,7 @@ pub struct ThreadRow {
 
 /// The busiest first.
 pub fn rows(selection: &Selection<'_>) -> Result<Vec<ThreadRow>, NoSuchData> {
-    selection.require_timelines()?;
+    selection.require(selection.profile.has_threads())?;
     let profile = selection.profile;
     let mut ledgers = vec![Ledger::default(); profile.threads.len()];
     selection.slices(|window, slice| {
@@ -46,6 +47,7 @@ pub fn rows(selection: &Selection<'_>) -> Result<Vec<ThreadRow>, NoSuchData> {
                 .count()
         };
         rows.push(ThreadRow {
+            thread: thread.id,
             label: profile.label(thread.id, span.end - Nanos(1)),
             span,
             ledger: ledgers[thread.id.index()],
@@ -54,7 +56,7 @@ pub fn rows(selection: &Selection<'_>) -> Result<Vec<ThreadRow>, NoSuchData> {
             preemptions: count(PauseKind::Preempted),
         });
     }
-    rows.retain(|row| row.ledger.total() > Nanos::ZERO);
+    rows.retain(|row| row.ledger.total() > Nanos::ZERO || !profile.is_live());
     rows.sort_by_key(|row| std::cmp::Reverse(row.ledger.cpu()));
     Ok(rows)
 }

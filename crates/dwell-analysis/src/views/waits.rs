@@ -44,7 +44,7 @@ struct Sums {
 
 /// The longest first, and idle waits last.
 pub fn rows(selection: &Selection<'_>) -> Result<Vec<WaitRow>, NoSuchData> {
-    selection.require_timelines()?;
+    selection.require_switches()?;
     let profile = selection.profile;
     let (idleness, mut own_functions) = (Idleness::new(profile), OwnFunctions::default());
     let mut groups: FxHashMap<_, Sums> = FxHashMap::default();

@@ -3,14 +3,12 @@
 use dwell_wire::rule::Rule as Compact;
 
 use super::*;
-use crate::arch::{FRAME_POINTER, STACK_POINTER};
+use crate::arch::{FRAME_POINTER, PROGRAM_COUNTER, STACK_POINTER};
 
 /// Nothing for a rule with expressions, which the live tests cover.
 fn compact(rule: Option<Rule>) -> Option<Compact> {
     let Some(rule) = rule else { return Some(Compact::Missing) };
-    let saved = |register| {
-        rule.saved.iter().find(|(number, _)| *number == register).map(|(_, saved)| saved)
-    };
+    let saved = |register| rule.place_of(register);
     let saved_rbp = match saved(FRAME_POINTER) {
         None | Some(Saved::InRegister(FRAME_POINTER)) => Some(0),
         Some(Saved::AtCfaPlus(offset @ ..0)) => Some(-offset as u32),

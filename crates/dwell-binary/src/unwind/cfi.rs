@@ -10,8 +10,10 @@ use gimli::{
 };
 use object::{Object, ObjectSection};
 
+use super::registers::REGISTER_COUNT;
 use super::rule::{Cfa, Rule, Saved};
-use crate::arch::{PROGRAM_COUNTER, REGISTER_COUNT};
+use crate::arch::aarch64;
+use crate::code::InstructionSet;
 use crate::image::Image;
 
 type Slice<'a> = EndianSlice<'a, NativeEndian>;
@@ -67,17 +69,43 @@ pub(crate) fn rule_at(
     address: FileAddress,
     scratch: &mut UnwindContext<usize>,
 ) -> Option<Rule> {
-    let bases = &image.cfi.bases;
+    if image.instruction_set()? == InstructionSet::Aarch64
+        && aarch64::code::is_signal_return(image, address)
+    {
+        return Some(aarch64_signal_rule());
+    }
     if let Some((section, entry)) = in_eh_frame(image, address) {
-        return compile(&section, bases, &entry, address, scratch);
+        return compile(image, &section, &entry, address, scratch);
     }
     let (section, entry) = in_debug_frame(image, address)?;
-    compile(&section, bases, &entry, address, scratch)
+    compile(image, &section, &entry, address, scratch)
+}
+
+/// The stack pointer is at a `siginfo`, and then comes a `ucontext` with x0 to x30, sp and pc in a row.
+fn aarch64_signal_rule() -> Rule {
+    const FIRST_REGISTER: i64 = 128 + 176 + 8;
+    let saved = (0..=aarch64::registers::PROGRAM_COUNTER)
+        .map(|number| (number, Saved::AtCfaPlus(FIRST_REGISTER + 8 * i64::from(number))));
+    Rule {
+        cfa: Cfa::RegisterPlus(aarch64::registers::STACK_POINTER, 0),
+        saved: saved.collect(),
+        is_signal_frame: true,
+        is_outermost: false,
+    }
+}
+
+/// On aarch64, one instruction of the tables marks where the return address is signed.
+fn vendor(image: &Image) -> gimli::Vendor {
+    match image.instruction_set() {
+        Some(InstructionSet::Aarch64) => gimli::Vendor::AArch64,
+        _ => gimli::Vendor::Default,
+    }
 }
 
 fn in_eh_frame(image: &Image, address: FileAddress) -> Option<(EhFrame<Slice<'_>>, Entry<'_>)> {
     let cfi = &image.cfi;
-    let section = EhFrame::new(image.bytes().get(cfi.eh_frame.clone())?, NativeEndian);
+    let mut section = EhFrame::new(image.bytes().get(cfi.eh_frame.clone())?, NativeEndian);
+    section.set_vendor(vendor(image));
     let header = EhFrameHdr::new(image.bytes().get(cfi.eh_frame_hdr.clone())?, NativeEndian)
         .parse(&cfi.bases, 8);
     let entry = match header.as_ref().ok().and_then(|header| header.table()) {
@@ -105,7 +133,8 @@ fn in_debug_frame(
         let index = build_index(&DebugFrame::new(&bytes, NativeEndian), bases);
         (bytes, index)
     });
-    let section = DebugFrame::new(bytes, NativeEndian);
+    let mut section = DebugFrame::new(bytes, NativeEndian);
+    section.set_vendor(vendor(image));
     Some((section, look_up(&section, bases, index, address)?))
 }
 
@@ -136,13 +165,15 @@ fn look_up<'a, S: UnwindSection<Slice<'a>>>(
 }
 
 fn compile<'a, S: UnwindSection<Slice<'a>>>(
+    image: &Image,
     section: &S,
-    bases: &BaseAddresses,
     entry: &Entry<'a>,
     address: FileAddress,
     scratch: &mut UnwindContext<usize>,
 ) -> Option<Rule> {
-    let row = entry.unwind_info_for_address(section, bases, scratch, address.0).ok()?;
+    let row = entry.unwind_info_for_address(section, &image.cfi.bases, scratch, address.0).ok()?;
+    let (abi, return_column) =
+        (image.instruction_set()?.abi(), entry.cie().return_address_register());
     let code = |expression: &UnwindExpression<usize>| {
         Some(Box::from(expression.get(section).ok()?.0.slice()))
     };
@@ -163,15 +194,18 @@ fn compile<'a, S: UnwindSection<Slice<'a>>>(
             RegisterRule::ValExpression(expression) => Saved::IsExpression(code(expression)?),
             _ => Saved::Undefined,
         };
-        saved.push((register.0, place));
+        saved.push((
+            if *register == return_column { abi.program_counter } else { register.0 },
+            place,
+        ));
+    }
+    if abi.link_register.is_some() && row.register(return_column).is_none() {
+        saved.push((abi.program_counter, Saved::InRegister(return_column.0)));
     }
     Some(Rule {
         cfa,
         is_signal_frame: entry.is_signal_trampoline(),
-        is_outermost: matches!(
-            row.register(gimli::Register(PROGRAM_COUNTER)),
-            Some(RegisterRule::Undefined)
-        ),
+        is_outermost: matches!(row.register(return_column), Some(RegisterRule::Undefined)),
         saved: saved.into(),
     })
 }

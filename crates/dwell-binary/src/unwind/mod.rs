@@ -6,6 +6,7 @@
 
 pub(crate) mod cfi;
 pub(crate) mod memory;
+mod records;
 pub(crate) mod registers;
 mod rule;
 mod search;
@@ -13,7 +14,6 @@ pub(crate) mod table;
 
 use dwell_format::{Ending, FileAddress, RuntimeAddress};
 
-use crate::arch::{FRAME_POINTER, PROGRAM_COUNTER, STACK_POINTER};
 use memory::{Memory, StackCopy};
 use registers::Registers;
 use rule::StepError;
@@ -27,6 +27,8 @@ const OVERLAP_FRAMES: usize = 4;
 /// The code of a process at the time of a sample.
 pub trait AddressSpace {
     fn code_at(&self, address: RuntimeAddress) -> Option<(&UnwindTable, FileAddress)>;
+    /// Whether it is executable and in no file, as a JIT's code is.
+    fn is_generated(&self, address: RuntimeAddress) -> bool;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,16 +86,16 @@ struct Walk {
 impl Walk {
     fn address(&self) -> Option<RuntimeAddress> {
         Some(RuntimeAddress(
-            self.registers.get(PROGRAM_COUNTER)?.checked_sub(self.follows_call.into())?,
+            self.registers.program_counter()?.checked_sub(self.follows_call.into())?,
         ))
     }
 
     fn push_frame(&self, frames: &mut Vec<FoundFrame>) -> Result<(), Ending> {
-        if frames.len() == MAX_FRAMES {
+        if frames.len() >= MAX_FRAMES {
             return Err(Ending::TooDeep);
         }
         let (address, stack_pointer) =
-            self.address().zip(self.registers.get(STACK_POINTER)).ok_or(Ending::BadFrame)?;
+            self.address().zip(self.registers.stack_pointer()).ok_or(Ending::BadFrame)?;
         frames.push(FoundFrame { address, stack_pointer });
         Ok(())
     }
@@ -140,7 +142,14 @@ impl Walk {
 
     fn take_guess(&mut self, guess: Guess, frames: &mut Vec<FoundFrame>) -> Result<(), Ending> {
         match guess {
-            Guess::FramePointer(value) => self.registers.set(FRAME_POINTER, value),
+            Guess::FramePointer(value) => {
+                self.registers.set(self.registers.abi().frame_pointer, value)
+            }
+            Guess::BeyondUnknown(registers) => {
+                let stack_pointer = self.registers.stack_pointer().unwrap_or(0);
+                frames.push(FoundFrame { address: RuntimeAddress(0), stack_pointer });
+                self.take_guess(Guess::Caller(registers), frames)?;
+            }
             Guess::Caller(registers) => {
                 (self.registers, self.follows_call) = (registers, true);
                 self.push_frame(frames)?;
@@ -158,10 +167,19 @@ impl Walk {
         frames: &mut Vec<FoundFrame>,
     ) -> Result<(), (Ending, Vec<Guess>)> {
         let stop = |ending| (ending, Vec::new());
-        let (table, address) = self
-            .address()
-            .and_then(|address| code.code_at(address))
-            .ok_or(stop(Ending::UnknownCode))?;
+        let (abi, position) =
+            (self.registers.abi(), self.address().ok_or(stop(Ending::UnknownCode))?);
+        let Some((table, address)) = code.code_at(position) else {
+            let record = self.registers.frame_pointer().filter(|_| code.is_generated(position));
+            let caller =
+                record.and_then(|record| records::caller(code, memory, &self.registers, record));
+            return Err(match record {
+                Some(_) if search::has_record_beyond(&self.registers, memory) => {
+                    stop(Ending::OutOfStackCopy)
+                }
+                _ => (Ending::UnknownCode, caller.into_iter().map(Guess::Caller).collect()),
+            });
+        };
         let callee = Callee { table, address, registers: &self.registers };
         let rule = match table.rule_at(address) {
             Some(rule) if rule.is_outermost => return Err(stop(Ending::Entry)),
@@ -169,7 +187,7 @@ impl Walk {
             None if table.is_entry_code(address) && self.is_at_stack_base(code, memory) => {
                 return Err(stop(Ending::Entry));
             }
-            None if self.follows_call && callee.has_record_beyond(memory) => {
+            None if self.follows_call && search::has_record_beyond(&self.registers, memory) => {
                 return Err(stop(Ending::OutOfStackCopy));
             }
             None => {
@@ -177,8 +195,17 @@ impl Walk {
                 return Err((Ending::NoUnwindInfo, callers.collect()));
             }
         };
-        let caller = rule.step(&self.registers, memory).map_err(|error| match error {
-            StepError::UnknownRegister(FRAME_POINTER) => {
+        let mut caller = rule.step(&self.registers, memory).map_err(|error| match error {
+            StepError::UnknownRegister(number)
+                if Some(number) == abi.link_register && !self.follows_call =>
+            {
+                let top = self.registers.stack_pointer().zip(rule.frame_size(abi));
+                let guesses = top.map(|(top, size)| {
+                    callee.ways_past_leaf(code, memory, top.wrapping_add_signed(size))
+                });
+                (Ending::BadFrame, guesses.unwrap_or_default())
+            }
+            StepError::UnknownRegister(number) if number == abi.frame_pointer => {
                 match callee.frame_pointers(code, memory) {
                     Some(values) => {
                         (Ending::BadFrame, values.into_iter().map(Guess::FramePointer).collect())
@@ -189,29 +216,31 @@ impl Walk {
             StepError::UnknownMemory => stop(Ending::OutOfStackCopy),
             StepError::UnknownRegister(_) | StepError::Malformed => stop(Ending::BadFrame),
         })?;
-        let return_address = caller
+        let saved = caller
             .registers
-            .get(PROGRAM_COUNTER)
+            .program_counter()
             .filter(|&address| address != 0)
             .ok_or(stop(Ending::BadFrame))?;
+        let return_address = search::unsigned(code, &self.registers, saved);
+        caller.registers.set(abi.program_counter, return_address);
         if rule.is_signal_frame {
             self.overlap = Default::default();
             // Nothing called the trampoline: its "return address" is its first instruction.
             if let (Some(frame), Some(start)) =
-                (frames.last_mut(), self.registers.get(PROGRAM_COUNTER))
+                (frames.last_mut(), self.registers.program_counter())
             {
                 frame.address = RuntimeAddress(start);
             }
         } else {
             // `vfork` holds its return address in a register, so a frame can be empty.
-            let went_down = caller.registers.get(STACK_POINTER) < self.registers.get(STACK_POINTER);
+            let went_down = caller.registers.stack_pointer() < self.registers.stack_pointer();
             if went_down
                 || trust != Trust::Copy && !is_credible(code, &callee, return_address, trust)
             {
                 return Err(stop(Ending::BadFrame));
             }
             self.overlap.rotate_right(1);
-            self.overlap[0] = caller.return_slot.map(|slot| (slot, return_address));
+            self.overlap[0] = caller.return_slot.map(|slot| (slot, saved));
         }
         (self.registers, self.follows_call) = (caller.registers, !rule.is_signal_frame);
         self.push_frame(frames).map_err(stop)
@@ -219,7 +248,7 @@ impl Walk {
 
     /// Entry code was not called, so the word on top of its stack is no return address.
     fn is_at_stack_base(&self, code: &impl AddressSpace, memory: &impl Memory) -> bool {
-        let top = self.registers.get(STACK_POINTER).and_then(|top| memory.word_at(top));
+        let top = self.registers.stack_pointer().and_then(|top| memory.word_at(top));
         top.and_then(|word| search::call_before(code, word)).is_none()
     }
 
@@ -245,6 +274,8 @@ impl Walk {
 enum Guess {
     FramePointer(u64),
     Caller(Registers),
+    /// The caller's caller. The frame between them gets the address zero.
+    BeyondUnknown(Registers),
 }
 
 fn is_credible(
@@ -256,7 +287,7 @@ fn is_credible(
     match search::call_before(code, return_address) {
         Some((call, table)) => trust == Trust::Newer || callee.may_be_reached_by(call, table),
         None => code
-            .code_at(RuntimeAddress(return_address - 1))
+            .code_at(RuntimeAddress(return_address.wrapping_sub(1)))
             .and_then(|(table, address)| table.rule_at(address))
             .is_some_and(|rule| rule.is_signal_frame),
     }

@@ -4,7 +4,7 @@ use gimli::{EndianSlice, EvaluationResult, NativeEndian, Value};
 
 use super::memory::Memory;
 use super::registers::Registers;
-use crate::arch::{PROGRAM_COUNTER, STACK_POINTER};
+use crate::arch::Abi;
 
 const MAX_EXPRESSION_STEPS: u32 = 256;
 
@@ -49,6 +49,28 @@ pub(crate) struct Caller {
 }
 
 impl Rule {
+    pub(crate) fn place_of(&self, register: u16) -> Option<&Saved> {
+        self.saved.iter().find(|(number, _)| *number == register).map(|(_, saved)| saved)
+    }
+
+    /// The distance from the stack pointer to the caller's, if that is fixed.
+    pub(crate) fn frame_size(&self, abi: &Abi) -> Option<i64> {
+        match self.cfa {
+            Cfa::RegisterPlus(base, size) if base == abi.stack_pointer => Some(size),
+            _ => None,
+        }
+    }
+
+    /// Where the return address is, if that follows from the registers alone.
+    pub(crate) fn return_slot(&self, callee: &Registers) -> Option<u64> {
+        match (&self.cfa, self.place_of(callee.abi().program_counter)?) {
+            (&Cfa::RegisterPlus(base, size), &Saved::AtCfaPlus(offset)) => {
+                Some(callee.get(base)?.wrapping_add_signed(size).wrapping_add_signed(offset))
+            }
+            _ => None,
+        }
+    }
+
     pub(crate) fn step(
         &self,
         callee: &Registers,
@@ -59,12 +81,13 @@ impl Rule {
             Cfa::RegisterPlus(base, offset) => register(*base)?.wrapping_add_signed(*offset),
             Cfa::Expression(code) => evaluate(code, None, callee, memory)?,
         };
-        let stack_pointer = register(STACK_POINTER)?;
+        let abi = callee.abi();
+        let stack_pointer = register(abi.stack_pointer)?;
         let mut caller = Caller { registers: callee.kept_by_call(), return_slot: None };
-        caller.registers.set(STACK_POINTER, cfa);
+        caller.registers.set(abi.stack_pointer, cfa);
         for (number, saved) in &self.saved {
             let mut load = |slot: u64| {
-                if *number == PROGRAM_COUNTER {
+                if *number == abi.program_counter {
                     caller.return_slot = Some(slot);
                 } else if slot < stack_pointer {
                     // Compilers leave the rule in place after an epilogue has popped the register.
@@ -83,7 +106,7 @@ impl Rule {
                 Saved::IsExpression(code) => evaluate(code, Some(cfa), callee, memory),
             };
             match value {
-                Err(error) if *number == PROGRAM_COUNTER => return Err(error),
+                Err(error) if *number == abi.program_counter => return Err(error),
                 value => caller.registers.set(*number, value.ok()),
             }
         }

@@ -9,11 +9,11 @@ use dwell_format::{FileAddress, RuntimeAddress};
 use super::memory::Memory;
 use super::registers::Registers;
 use super::table::UnwindTable;
-use super::{AddressSpace, cfi};
-use crate::arch::{self, Call, FRAME_POINTER, PROGRAM_COUNTER, STACK_POINTER};
+use super::{AddressSpace, cfi, records};
+use crate::arch::{self, Call};
 
-const WORD: u64 = 8;
-const MAX_GUESSES: usize = 8;
+pub(super) const WORD: u64 = 8;
+pub(super) const MAX_GUESSES: usize = 8;
 /// How far to look past the part of a frame whose size is known.
 const MAX_DYNAMIC_FRAME_SIZE: u64 = 128 << 10;
 const MAX_ASSEMBLY_FRAME_SIZE: u64 = 1 << 10;
@@ -28,6 +28,15 @@ pub(super) struct Callee<'a> {
     pub(super) registers: &'a Registers,
 }
 
+/// A saved return address without its signature.
+pub(super) fn unsigned(code: &impl AddressSpace, registers: &Registers, saved: u64) -> u64 {
+    let mut readings =
+        registers.abi().address_masks.iter().map(|mask| RuntimeAddress(saved & mask));
+    readings
+        .find(|&address| code.code_at(address).is_some() || code.is_generated(address))
+        .map_or(saved, |address| address.0)
+}
+
 /// The call that a return address follows, and the module that holds it.
 pub(super) fn call_before(
     code: &impl AddressSpace,
@@ -35,6 +44,14 @@ pub(super) fn call_before(
 ) -> Option<(Call, &UnwindTable)> {
     let (table, address) = code.code_at(RuntimeAddress(return_address.checked_sub(1)?))?;
     Some((arch::call_before(table.image(), FileAddress(address.0.wrapping_add(1)))?, table))
+}
+
+/// Whether the frame pointer seems to point at a frame record that the memory lacks.
+pub(super) fn has_record_beyond(registers: &Registers, memory: &impl Memory) -> bool {
+    registers.stack_pointer().zip(registers.frame_pointer()).is_some_and(|(top, record)| {
+        record.wrapping_sub(top) < MAX_DYNAMIC_FRAME_SIZE
+            && memory.word_at(record.saturating_add(WORD)).is_none()
+    })
 }
 
 impl Callee<'_> {
@@ -51,17 +68,6 @@ impl Callee<'_> {
                 .is_some_and(|called| arch::jumps_into(image, called, &function))
     }
 
-    /// Whether the frame pointer seems to point at a frame record that the memory lacks.
-    pub(super) fn has_record_beyond(&self, memory: &impl Memory) -> bool {
-        let (Some(top), Some(record)) =
-            (self.registers.get(STACK_POINTER), self.registers.get(FRAME_POINTER))
-        else {
-            return false;
-        };
-        record.wrapping_sub(top) < MAX_DYNAMIC_FRAME_SIZE
-            && memory.word_at(record.saturating_add(WORD)).is_none()
-    }
-
     /// Values for an unknown frame pointer, likeliest first. A sleeping thread does not reveal its own.
     ///
     /// `None` if the memory ends before there is any.
@@ -71,7 +77,7 @@ impl Callee<'_> {
         memory: &impl Memory,
     ) -> Option<Vec<u64>> {
         let shape = self.table.frame_shape_at(self.address);
-        let first = self.registers.get(STACK_POINTER)?.checked_add(shape.size)?;
+        let first = self.registers.stack_pointer()?.checked_add(shape.size)?;
         let reach = if shape.is_dynamic { MAX_DYNAMIC_FRAME_SIZE } else { WORD };
         let mut guesses = Vec::new();
         let mut is_cut = false;
@@ -80,7 +86,7 @@ impl Callee<'_> {
                 is_cut = true;
                 break;
             };
-            match call_before(code, return_address) {
+            match call_before(code, unsigned(code, self.registers, return_address)) {
                 // Just where the prologue puts the record, a call to another function is a tail call.
                 Some(_) if record == first => guesses.push((false, record)),
                 // Any stale indirect call would pass, so a direct one that leads here comes before it.
@@ -103,12 +109,22 @@ impl Callee<'_> {
     /// Of all direct calls, the one whose target lies closest below the code is the likeliest to be
     /// the call of its function.
     pub(super) fn callers(&self, code: &impl AddressSpace, memory: &impl Memory) -> Vec<Registers> {
-        let Some(top) = self.registers.get(STACK_POINTER) else { return Vec::new() };
-        let record_slot = self
-            .registers
-            .get(FRAME_POINTER)
-            .filter(|&record| record >= top)
-            .map(|record| record.saturating_add(WORD));
+        let Some(top) = self.registers.stack_pointer() else { return Vec::new() };
+        let record = self.registers.frame_pointer().filter(|&record| record >= top);
+        let by_record =
+            record.and_then(|record| records::caller(code, memory, self.registers, record));
+        if let Some(link) = self.registers.abi().link_register {
+            return self.caller_in(link, code).into_iter().chain(by_record).collect();
+        }
+        let is_from_generated = |caller: &Registers| {
+            caller
+                .program_counter()
+                .is_some_and(|address| code.is_generated(RuntimeAddress(address)))
+        };
+        if let Some(caller) = by_record.filter(is_from_generated) {
+            return vec![caller];
+        }
+        let record_slot = record.map(|record| record.saturating_add(WORD));
         let nearby = (top..top.saturating_add(MAX_ASSEMBLY_FRAME_SIZE)).step_by(WORD as usize);
         let mut guesses: Vec<(u64, u64, u64)> = Vec::new();
         for slot in record_slot.into_iter().chain(nearby) {
@@ -126,17 +142,23 @@ impl Callee<'_> {
             (distance, distance == u64::MAX || Some(slot) != record_slot, slot)
         });
         let caller = |(_, slot, return_address): (u64, u64, u64)| {
-            let mut caller = Registers::default();
-            caller.set(PROGRAM_COUNTER, return_address);
-            caller.set(STACK_POINTER, slot.saturating_add(WORD));
-            if Some(slot) == record_slot {
-                caller.set(FRAME_POINTER, memory.word_at(slot - WORD));
-            } else if slot == top {
-                caller.set(FRAME_POINTER, self.registers.get(FRAME_POINTER));
-            }
-            caller
+            let frame_pointer = match Some(slot) == record_slot {
+                true => memory.word_at(slot - WORD),
+                false => self.registers.frame_pointer().filter(|_| slot == top),
+            };
+            self.registers.at(return_address, slot.saturating_add(WORD), frame_pointer)
         };
         guesses.into_iter().take(MAX_GUESSES).map(caller).collect()
+    }
+
+    /// The caller of code that has not saved its link register, as a PLT stub has not.
+    fn caller_in(&self, link: u16, code: &impl AddressSpace) -> Option<Registers> {
+        let return_address = unsigned(code, self.registers, self.registers.get(link)?);
+        let (call, table) = call_before(code, return_address)?;
+        let (abi, mut caller) = (self.registers.abi(), self.registers.kept_by_call());
+        caller.set(abi.program_counter, return_address);
+        caller.set(abi.stack_pointer, self.registers.stack_pointer());
+        self.may_be_reached_by(call, table).then_some(caller)
     }
 
     /// How far this frame's code lies past a call's target, if it can be part of the same function.

@@ -1,32 +1,10 @@
 use dwell_binary::Registers;
-use dwell_binary::arch::{
-    FRAME_POINTER, PROGRAM_COUNTER, RAX, RBX, RCX, RDI, RDX, RSI, STACK_POINTER,
-};
+use dwell_binary::arch::x86_64::registers::{PROGRAM_COUNTER, RCX, RDI, RDX, RSI};
 use syscalls::Sysno;
 
 /// perf's bits for ax to ip, and r8 to r15.
 pub(crate) const SAMPLED_REGISTER_MASK: u64 = 0x1ff | 0xff << 16;
-/// The DWARF numbers of those registers, in the order in which a sample holds them.
-pub(crate) const SAMPLED_REGISTERS: [u16; 17] = [
-    RAX,
-    RBX,
-    RCX,
-    RDX,
-    RSI,
-    RDI,
-    FRAME_POINTER,
-    STACK_POINTER,
-    PROGRAM_COUNTER,
-    8,
-    9,
-    10,
-    11,
-    12,
-    13,
-    14,
-    15,
-];
-/// perf's bits for sp and ip, which a sample holds in that order.
+/// perf's bits for sp and ip.
 pub(crate) const POSITION_REGISTER_MASK: u64 = 0b11 << 7;
 pub(crate) const SYSCALL_ARGUMENTS: [u16; 6] = [RDI, RSI, RDX, 10, 8, 9];
 

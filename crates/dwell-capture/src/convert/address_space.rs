@@ -9,7 +9,7 @@ use dwell_format::{FileAddress, RuntimeAddress};
 use super::modules::LoadedModule;
 
 #[derive(Clone)]
-pub(super) struct Region<T> {
+pub(crate) struct Region<T> {
     pub(super) start: u64,
     pub(super) end: u64,
     /// A runtime address minus this is an address or an offset in the file.
@@ -19,7 +19,7 @@ pub(super) struct Region<T> {
 
 /// A fork shares the regions until either side maps something.
 #[derive(Clone)]
-pub(super) struct Regions<T>(Rc<BTreeMap<u64, Region<T>>>);
+pub(crate) struct Regions<T>(Rc<BTreeMap<u64, Region<T>>>);
 
 impl<T> Default for Regions<T> {
     fn default() -> Self {
@@ -29,7 +29,7 @@ impl<T> Default for Regions<T> {
 
 impl<T: Clone> Regions<T> {
     /// The kernel reports no unmapping, so a region stays until another takes its place.
-    pub(super) fn map(&mut self, region: Region<T>) {
+    pub(crate) fn map(&mut self, region: Region<T>) {
         let regions = Rc::make_mut(&mut self.0);
         let overlapping =
             regions.range(..region.end).rev().take_while(|(_, old)| old.end > region.start);
@@ -56,8 +56,8 @@ impl<T: Clone> Regions<T> {
 
 /// The executable mappings.
 #[derive(Clone, Default)]
-pub(super) struct AddressSpace {
-    pub(super) regions: Regions<Rc<LoadedModule>>,
+pub(crate) struct AddressSpace {
+    pub(crate) regions: Regions<Rc<LoadedModule>>,
     is_unknown: bool,
 }
 
@@ -71,7 +71,7 @@ impl AddressSpace {
         self.is_unknown
     }
 
-    pub(super) fn locate(
+    pub(crate) fn locate(
         &self,
         address: RuntimeAddress,
     ) -> Option<(&Rc<LoadedModule>, FileAddress)> {
@@ -100,5 +100,9 @@ impl dwell_binary::AddressSpace for AddressSpace {
     fn code_at(&self, address: RuntimeAddress) -> Option<(&UnwindTable, FileAddress)> {
         let (module, address) = self.locate(address)?;
         Some((module.table.as_ref()?, address))
+    }
+
+    fn is_generated(&self, address: RuntimeAddress) -> bool {
+        self.locate(address).is_some_and(|(module, _)| module.is_generated())
     }
 }

@@ -43,6 +43,17 @@ pub(super) fn find(
     (bodies, targets.into_iter().filter_map(|target| symbols.referent_at(target)).collect())
 }
 
+pub(super) fn fingerprints_of_sources(bodies: &[FoundBody]) -> Vec<(String, u64)> {
+    let innermost = bodies
+        .iter()
+        .flat_map(|body| &body.lines)
+        .filter_map(|(_, functions)| functions.first()?.file.as_ref());
+    let read = |path: &String| {
+        Some((path.clone(), crate::fingerprint(&crate::read_source(path.as_ref())?[..]).ok()?))
+    };
+    BTreeSet::from_iter(innermost).into_iter().filter_map(read).collect()
+}
+
 fn hottest(symbols: &ModuleSymbols<'_>, samples: &[(FileAddress, u64)]) -> Vec<Range<u64>> {
     let mut functions: FxHashMap<Range<u64>, u64> = FxHashMap::default();
     for (extent, count) in

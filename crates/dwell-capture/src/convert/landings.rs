@@ -12,7 +12,7 @@ use dwell_format::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::faults::{self, Backing};
-use super::modules::LoadedModule;
+use super::modules::{LoadedModule, Modules};
 use super::{Converter, resources};
 use crate::observation::Task;
 
@@ -30,7 +30,7 @@ struct Landing {
 }
 
 #[derive(Default)]
-pub(super) struct Landings {
+pub(crate) struct Landings {
     modules: BTreeMap<ModuleId, (Rc<LoadedModule>, FxHashMap<FileAddress, Landing>)>,
     listings: FxHashMap<(ModuleId, u64), Listing>,
     cached_instructions: usize,
@@ -38,7 +38,19 @@ pub(super) struct Landings {
 }
 
 impl Landings {
-    fn count(&mut self, module: &Rc<LoadedModule>, address: FileAddress) -> Option<Probe> {
+    /// Asks for the machine code of each module's hottest functions.
+    pub(crate) fn keep_hot_code(self, modules: &mut Modules) {
+        for (module, landings) in self.modules.into_values() {
+            let samples = landings.into_iter().map(|(address, landing)| (address, landing.samples));
+            modules.ask_for_bodies(&module, samples.collect());
+        }
+    }
+
+    pub(crate) fn count(
+        &mut self,
+        module: &Rc<LoadedModule>,
+        address: FileAddress,
+    ) -> Option<Probe> {
         let image = module.table.as_ref().filter(|_| !module.is_agent())?.image();
         let (_, landings) = self
             .modules
@@ -123,11 +135,7 @@ impl Converter {
         }
     }
 
-    /// Asks for the machine code of each module's hottest functions.
     pub(crate) fn keep_hot_code(&mut self) {
-        for (module, landings) in std::mem::take(&mut self.landings).modules.into_values() {
-            let samples = landings.into_iter().map(|(address, landing)| (address, landing.samples));
-            self.modules.ask_for_bodies(&module, samples.collect());
-        }
+        std::mem::take(&mut self.landings).keep_hot_code(&mut self.modules);
     }
 }

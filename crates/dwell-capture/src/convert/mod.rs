@@ -1,16 +1,17 @@
 //! Turns observations, in time order, into the events and definitions of a recording.
 
-mod address_space;
+pub(crate) mod address_space;
 mod bodies;
 mod deliveries;
 mod faults;
 mod files;
-mod landings;
+pub(crate) mod landings;
 mod live_memory;
-mod modules;
+pub(crate) mod modules;
 mod naming;
 mod resources;
-mod stacks;
+pub(crate) mod saved_files;
+pub(crate) mod stacks;
 mod syscalls;
 mod tasks;
 mod thread;
@@ -145,6 +146,7 @@ impl Converter {
                     stack,
                     weight: None,
                     resource,
+                    event: 0,
                 });
                 if sample.kernel.is_empty() && !sample.user.is_32_bit {
                     self.landed(task, time, &sample.user.registers);

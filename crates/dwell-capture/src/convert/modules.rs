@@ -19,6 +19,7 @@ use rustc_hash::FxHashMap;
 
 use super::address_space::{AddressSpace, Region};
 use super::naming::{Naming, Subject, SymbolSource};
+use super::saved_files::SavedFiles;
 use super::tasks::LiveProcess;
 use crate::observation::{FileIdentity, Mapping, Task};
 use crate::{agent, sys};
@@ -39,7 +40,7 @@ const LINKED_ALLOCATORS: [&str; 9] = [
     "rpmalloc",
 ];
 
-pub(super) struct LoadedModule {
+pub(crate) struct LoadedModule {
     pub(super) id: ModuleId,
     kind: ModuleKind,
     path: PathBuf,
@@ -54,6 +55,10 @@ pub(super) struct LoadedModule {
 impl LoadedModule {
     pub(super) fn is_agent(&self) -> bool {
         self.kind == ModuleKind::Agent
+    }
+
+    pub(super) fn is_generated(&self) -> bool {
+        self.kind == ModuleKind::Anonymous
     }
 
     pub(super) fn is_logging(&self, address: FileAddress) -> bool {
@@ -73,15 +78,35 @@ impl LoadedModule {
 }
 
 #[derive(Default)]
-pub(super) struct Modules {
+pub(crate) struct Modules {
     loaded: FxHashMap<(FileIdentity, PathBuf), Rc<LoadedModule>>,
     kernel: Option<ModuleId>,
-    pub(super) naming: Naming,
+    pub(crate) naming: Naming,
     notices: Vec<String>,
+    /// For an import, whose processes are long gone.
+    saved: Option<SavedFiles>,
+    has_other_kernel: bool,
+    /// An import's modules that have frames and could not be read. It may have hundreds.
+    unread: Vec<String>,
 }
 
 impl Modules {
-    pub(super) fn region(
+    pub(crate) fn of_saved(saved: SavedFiles) -> Self {
+        Self { saved: Some(saved), has_other_kernel: true, ..Self::default() }
+    }
+
+    /// An import's kernel gets names if it is the running one, and `symbol` still has this address.
+    pub(crate) fn check_kernel(&mut self, symbol: &str, address: u64, build_id: Option<&Vec<u8>>) {
+        self.has_other_kernel &=
+            !self.saved.as_ref().is_some_and(|saved| saved.has_kernel(symbol, address, build_id));
+    }
+
+    pub(crate) fn unread(&self) -> Vec<&str> {
+        let kernel = self.kernel.filter(|_| self.has_other_kernel).map(|_| "the kernel");
+        kernel.into_iter().chain(self.unread.iter().map(String::as_str)).collect()
+    }
+
+    pub(crate) fn region(
         &mut self,
         builder: &mut Builder,
         task: Task,
@@ -135,7 +160,7 @@ impl Modules {
         space
     }
 
-    pub(super) fn frame(
+    pub(crate) fn frame(
         &mut self,
         builder: &mut Builder,
         module: &LoadedModule,
@@ -147,7 +172,12 @@ impl Modules {
         let (frame, is_new) = builder.frame(module.id, address);
         if is_new {
             self.ask(module, Subject::Frame(frame), address);
-            self.notices.extend(module.trouble.take());
+            match module.trouble.take() {
+                Some(_) if self.saved.is_some() => self.unread.push(
+                    module.path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+                ),
+                trouble => self.notices.extend(trouble),
+            }
         }
         frame
     }
@@ -172,14 +202,14 @@ impl Modules {
     ) {
         if let Some(table) = &module.table {
             let source = SymbolSource::File(Arc::clone(table.image()), module.path.clone());
-            self.naming.ask_for_bodies(module.id, source, samples);
+            self.naming.ask_for_bodies(module.id, source, samples, self.saved.is_none());
         }
     }
 
-    pub(super) fn kernel_frame(&mut self, builder: &mut Builder, address: FileAddress) -> FrameId {
+    pub(crate) fn kernel_frame(&mut self, builder: &mut Builder, address: FileAddress) -> FrameId {
         let kernel = self.kernel(builder);
         let (frame, is_new) = builder.frame(kernel, address);
-        if is_new {
+        if is_new && !self.has_other_kernel {
             self.naming.ask(kernel, || SymbolSource::Kernel, Subject::Frame(frame), address);
         }
         frame
@@ -196,7 +226,7 @@ impl Modules {
     }
 
     /// Returns what the user should be told.
-    pub(super) fn exchange_names(&mut self, builder: &mut Builder) -> Vec<String> {
+    pub(crate) fn exchange_names(&mut self, builder: &mut Builder) -> Vec<String> {
         self.naming.exchange(builder, &mut self.notices);
         std::mem::take(&mut self.notices)
     }
@@ -232,11 +262,15 @@ impl Modules {
         {
             return Rc::clone(known);
         }
-        let image = match kind {
-            ModuleKind::File | ModuleKind::Agent => {
+        let image = match (kind, &self.saved) {
+            (ModuleKind::File | ModuleKind::Agent, Some(saved)) => {
+                saved.open(&mapping.identity, &key.1).map(Some).ok_or_else(String::new)
+            }
+            (ModuleKind::File | ModuleKind::Agent, None) => {
                 open_mapped_file(task, mapping, &key.1, mapped_at).map(Some)
             }
-            ModuleKind::Vdso => Ok(own_vdso(mapping.size)),
+            (ModuleKind::Vdso, Some(saved)) if !saved.is_this_machine => Err(String::new()),
+            (ModuleKind::Vdso, _) => Ok(own_vdso(mapping.size)),
             _ => Ok(None),
         };
         let build_id = match (&image, &mapping.identity) {
@@ -257,7 +291,13 @@ impl Modules {
                 .and_then(|agent| agent.definition_of(&[dwell_wire::heap::LOGGING_FUNCTION]))
                 .unwrap_or_default(),
             blind_spot: OnceCell::new(),
-            id: builder.module(Module { kind, path, build_id, modified_unix_seconds }),
+            id: builder.module(Module {
+                kind,
+                path,
+                build_id,
+                modified_unix_seconds,
+                has_offsets: image.is_err(),
+            }),
             kind,
             path: key.1.clone(),
             table: image.ok().flatten().map(|image| UnwindTable::new(Arc::new(image))),
@@ -289,7 +329,7 @@ fn open_mapped_file(
                 file.modified().ok().and_then(|time| SystemTime::now().duration_since(time).ok());
             file.ino() == *inode && age.is_none_or(|age| Nanos::from(age) >= sys::now() - mapped_at)
         }
-        (FileIdentity::Inode(_), None) => false,
+        _ => false,
     };
     let trouble = match Image::open(path) {
         Ok(image) if is_the_one(&image) => return Ok(image),

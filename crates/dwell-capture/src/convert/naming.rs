@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use dwell_binary::{Function, Image, KernelSymbols, ModuleSymbols, Named, SymbolStore};
 use dwell_format::{
-    Body, Builder, FileAddress, FrameId, FrameName, ModuleId, ResourceId, ResourceName, Symbol,
+    Body, Builder, FileAddress, FrameId, FrameName, ModuleId, ResourceId, ResourceName, SourceFile,
+    Symbol,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -39,11 +40,19 @@ struct Job {
     questions: Vec<(Subject, FileAddress)>,
     /// How often each address was sampled, when the hottest functions are wanted.
     samples: Vec<(FileAddress, u64)>,
+    /// Whether their source files are known to be the program's own.
+    vouches_for_sources: bool,
 }
 
 impl Job {
     fn new(module: ModuleId, source: SymbolSource) -> Self {
-        Self { module, source, questions: Vec::new(), samples: Vec::new() }
+        Self {
+            module,
+            source,
+            questions: Vec::new(),
+            samples: Vec::new(),
+            vouches_for_sources: false,
+        }
     }
 
     fn size(&self) -> usize {
@@ -58,11 +67,12 @@ struct Answers {
     frames: Vec<(FrameId, Vec<Function>)>,
     variables: Vec<(ResourceId, (String, u64))>,
     bodies: Vec<FoundBody>,
+    sources: Vec<(String, u64)>,
     symbols: Vec<Named>,
     notice: Option<String>,
 }
 
-pub(super) struct Naming {
+pub(crate) struct Naming {
     waiting: FxHashMap<ModuleId, Job>,
     worker_of: FxHashMap<ModuleId, usize>,
     /// Workers end when these are dropped. They are not joined: freeing their tables is no use to anyone.
@@ -109,8 +119,10 @@ impl Naming {
         module: ModuleId,
         source: SymbolSource,
         samples: Vec<(FileAddress, u64)>,
+        vouches_for_sources: bool,
     ) {
-        self.job(module, || source).samples = samples;
+        let job = self.job(module, || source);
+        (job.samples, job.vouches_for_sources) = (samples, vouches_for_sources);
     }
 
     fn job(&mut self, module: ModuleId, source: impl FnOnce() -> SymbolSource) -> &mut Job {
@@ -130,7 +142,11 @@ impl Naming {
                 .questions
                 .chunks(QUESTIONS_PER_JOB)
                 .map(|part| Job { questions: part.to_vec(), ..empty() });
-            for part in names.chain([Job { samples: job.samples, ..empty() }]) {
+            for part in names.chain([Job {
+                samples: job.samples,
+                vouches_for_sources: job.vouches_for_sources,
+                ..empty()
+            }]) {
                 let size = part.size();
                 if size > 0 && worker.send(part).is_ok() {
                     self.asked += size;
@@ -152,6 +168,10 @@ impl Naming {
                     }
                 }
             }
+            for (path, fingerprint) in answers.sources {
+                let path = builder.string(&path);
+                builder.definitions.source_files.push(SourceFile { path, fingerprint });
+            }
             for Named { name, address, size } in answers.symbols {
                 if self.known_symbols.insert((module, address)) {
                     let name = builder.string(&name);
@@ -166,10 +186,14 @@ impl Naming {
     }
 
     /// Waits briefly for an answer, which the next `exchange` takes in.
-    pub(super) fn wait(&mut self) {
+    pub(crate) fn wait(&mut self) {
         if self.answered < self.asked && self.early_answers.is_none() {
             self.early_answers = self.answers.1.recv_timeout(PROGRESS_INTERVAL).ok();
         }
+    }
+
+    pub(crate) fn is_done(&self) -> bool {
+        self.answered == self.asked
     }
 
     pub(super) fn progress(&self) -> (usize, usize) {
@@ -204,7 +228,7 @@ fn work(inbox: &Receiver<Job>, outbox: &Sender<Answers>) {
     let (store, kallsyms) = (SymbolStore::default(), std::cell::OnceCell::new());
     let (mut modules, mut kernel) = (FxHashMap::default(), None);
     for job in inbox {
-        let Job { module, ref source, ref questions, ref samples } = job;
+        let Job { module, ref source, ref questions, ref samples, vouches_for_sources } = job;
         // The parsers are other people's code reading other people's files.
         let answers = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| match source {
             SymbolSource::File(image, path) => {
@@ -213,6 +237,9 @@ fn work(inbox: &Receiver<Job>, outbox: &Sender<Answers>) {
                     .or_insert_with(|| ModuleSymbols::load(&store, Arc::clone(image), path));
                 let mut answers = name_in_module(symbols, questions);
                 let (bodies, referents) = bodies::find(image, symbols, samples);
+                if vouches_for_sources {
+                    answers.sources = bodies::fingerprints_of_sources(&bodies);
+                }
                 answers.bodies = bodies;
                 answers.symbols.extend(referents);
                 if symbols.was_overwritten() {

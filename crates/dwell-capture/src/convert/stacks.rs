@@ -14,7 +14,7 @@ use crate::sys;
 use crate::watch::stack_layouts::StackLayouts;
 
 const MAX_AGE_FOR_LIVE_MEMORY: Nanos = Nanos::from_millis(100);
-pub(super) const UNKNOWN: &str = "[unknown]";
+pub(crate) const UNKNOWN: &str = "[unknown]";
 /// The whole stack of what the agent does for the recording, so that no function of the program gets it.
 const OVERHEAD: &str = "[overhead]";
 /// Stands for the user stack while `execve` replaces it.

@@ -1,25 +1,26 @@
 //! Folded stacks: lines of `outermost;...;innermost WEIGHT`. They have no times and no threads.
 
-use std::io::{self, Write};
+use std::io::{Read, Write};
 
 use dwell_format::{Builder, Ending, Nanos, Notice, Sample, Setup, Source, Writer};
 
-pub const MAX_FILE_BYTES: u64 = 2 << 30;
+use super::{ImportError, ROWS_PER_CHUNK};
+
+const MAX_FILE_BYTES: u64 = 2 << 30;
 /// Weights are kept as whole numbers of the smallest decimal place that the file uses, down to this one.
 const MAX_DECIMALS: usize = 6;
-const ROWS_PER_CHUNK: usize = 1 << 17;
 const QUOTED_CHARACTERS: usize = 40;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FoldedError {
     #[error("it holds no stacks")]
     Empty,
-    #[error("it is a binary file, and only folded stacks can be imported")]
+    #[error("it is neither a perf.data nor a text of folded stacks")]
     Binary,
+    #[error("it is larger than the limit of 2 GiB for folded stacks")]
+    TooLarge,
     #[error("line {line} is not of the form `outer;inner WEIGHT`: {problem}")]
     BadLine { line: usize, problem: String },
-    #[error("cannot write the recording: {0}")]
-    Output(#[from] io::Error),
 }
 
 struct Line<'a> {
@@ -30,10 +31,22 @@ struct Line<'a> {
     decimals: &'a str,
 }
 
-pub fn import<W: Write>(bytes: &[u8], file_name: &str, out: W) -> Result<W, FoldedError> {
-    let (text, _, had_bad_bytes) = encoding_rs::UTF_8.decode(bytes);
+/// `size` is zero for a pipe.
+pub(super) fn import<W: Write>(
+    input: impl Read,
+    size: u64,
+    file_name: &str,
+    out: W,
+) -> Result<W, ImportError> {
+    let mut bytes = Vec::new();
+    if size > MAX_FILE_BYTES
+        || input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES
+    {
+        return Err(FoldedError::TooLarge.into());
+    }
+    let (text, _, had_bad_bytes) = encoding_rs::UTF_8.decode(&bytes);
     if text.contains('\0') {
-        return Err(FoldedError::Binary);
+        return Err(FoldedError::Binary.into());
     }
     let finest = lines(&text)
         .try_fold(None, |finest, line| line.map(|line| finest.max(Some(line.decimals.len()))))?;
@@ -59,7 +72,7 @@ pub fn import<W: Write>(bytes: &[u8], file_name: &str, out: W) -> Result<W, Fold
         notices.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| Notice { text }),
     );
 
-    let mut writer = Writer::new(out)?;
+    let mut writer = Writer::new(out).map_err(ImportError::Output)?;
     let mut total: u64 = 0;
     for line in lines(&text) {
         let line = line?;
@@ -78,11 +91,13 @@ pub fn import<W: Write>(bytes: &[u8], file_name: &str, out: W) -> Result<W, Fold
             .ok_or_else(|| bad_line(line.number, "there is no stack", line.stack))?;
         builder.events.samples.push(Sample { stack, weight: Some(weight), ..Sample::default() });
         if builder.events.row_count() + builder.definitions.row_count() >= ROWS_PER_CHUNK {
-            writer.flush(&mut builder, Nanos::ZERO)?;
+            writer.flush(&mut builder, Nanos::ZERO).map_err(ImportError::Output)?;
         }
     }
-    writer.flush(&mut builder, Nanos::ZERO)?;
-    Ok(writer.finish()?)
+    writer
+        .flush(&mut builder, Nanos::ZERO)
+        .and_then(|()| writer.finish())
+        .map_err(ImportError::Output)
 }
 
 fn bad_line(line: usize, problem: &str, text: &str) -> FoldedError {

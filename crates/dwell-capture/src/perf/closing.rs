@@ -21,8 +21,8 @@ pub(super) fn close(streams: Vec<Stream>) {
     // One event keeps its tracepoint registered, so that closing the others is quick.
     let mut kept: Vec<(u64, Arc<Event>)> = Vec::new();
     for stream in &streams {
-        for (event, (_, role)) in stream.events.iter().zip(&stream.roles) {
-            let tracepoint = match role {
+        for (event, writer) in stream.events.iter().zip(&stream.writers) {
+            let tracepoint = match writer.role {
                 Role::Wakings(layout) => layout.id,
                 Role::SyscallEntries(layout) => layout.enter_id,
                 Role::SyscallExits(layout) => layout.exit_id,

@@ -109,7 +109,7 @@ impl Drain {
             let Source { stream, last_time, unplaced_losses, reported_losses } = source;
             let untimed = |task, fact| Observation { time: sys::now(), task, fact };
             stream.ring.drain(|bytes| {
-                match record::parse(bytes, &stream.roles, stream.cpu, layouts) {
+                match record::parse(bytes, &stream.writers, stream.cpu, layouts) {
                     Some(Record::Timed(observation)) => {
                         let since = std::mem::replace(last_time, observation.time);
                         if *unplaced_losses > 0 {
@@ -148,8 +148,8 @@ impl Drain {
 
 impl Source {
     fn counter(&self) -> Option<Counter> {
-        match self.stream.roles.last()? {
-            (_, Role::Counter(counter)) => Some(*counter),
+        match self.stream.writers.last()?.role {
+            Role::Counter(counter) => Some(counter),
             _ => None,
         }
     }

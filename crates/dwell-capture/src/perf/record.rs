@@ -1,24 +1,18 @@
 //! Parses one record from a ring. A record that is shorter than its layout gives nothing.
 
-use std::ffi::{CStr, OsStr};
-use std::os::unix::ffi::OsStrExt;
-
-use dwell_binary::arch::{PROGRAM_COUNTER, STACK_POINTER};
 use dwell_format::{Counter, Nanos, Pid, RuntimeAddress, Tid};
 use perf_event_open_sys::bindings::*;
 
+use super::fields::Fields;
+use super::sample::Layout;
 use super::tracefs::{SyscallLayout, WakingLayout};
-use crate::arch;
 use crate::observation::{
-    CounterValue, Fact, FaultKind, FileIdentity, Mapping, Observation, PageFault, StackSample,
-    Task, UserStack,
+    CounterValue, Fact, FaultKind, Observation, PageFault, StackSample, Task,
 };
 use crate::watch::stack_layouts::StackLayouts;
 
 /// The bits of a tracepoint's `common_flags` for a hard and a soft interrupt.
 const IN_INTERRUPT: u8 = 0x08 | 0x10;
-/// Call chain entries from here up mark a context, and are no addresses.
-const FIRST_CONTEXT_MARKER: u64 = -4095_i64 as u64;
 
 /// What an event's records mean.
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +30,14 @@ pub(crate) enum Role {
     Counter(Counter),
 }
 
+/// An event that writes to a ring.
+#[derive(Clone, Copy)]
+pub(crate) struct Writer {
+    pub(crate) id: u64,
+    pub(crate) role: Role,
+    pub(crate) layout: Layout,
+}
+
 pub(crate) enum Record {
     Timed(Observation),
     Lost(u64),
@@ -43,57 +45,17 @@ pub(crate) enum Record {
     Counted(Task, CounterValue),
 }
 
-struct Fields<'a>(&'a [u8]);
-
-impl<'a> Fields<'a> {
-    fn bytes(&mut self, count: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..count)
-    }
-
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.bytes(N)?.try_into().ok()
-    }
-
-    fn u32(&mut self) -> Option<u32> {
-        self.array().map(u32::from_ne_bytes)
-    }
-
-    fn u64(&mut self) -> Option<u64> {
-        self.array().map(u64::from_ne_bytes)
-    }
-
-    fn task(&mut self) -> Option<Task> {
-        Some(Task { pid: Pid(self.u32()?), tid: Tid(self.u32()?) })
-    }
-
-    fn text(&self) -> Option<&'a [u8]> {
-        CStr::from_bytes_until_nul(self.0).ok().map(CStr::to_bytes)
-    }
-
-    fn at(&self, offset: usize) -> Option<Self> {
-        self.0.get(offset..).map(Self)
-    }
-
-    /// A tracepoint's own fields.
-    fn raw(&mut self) -> Option<Self> {
-        let size = self.u32()?;
-        self.bytes(size as usize).map(Self)
-    }
-}
-
-/// `roles` has the id of each event that writes to the ring, and `cpu` is the ring's.
+/// `writers` and `cpu` are the ring's.
 pub(crate) fn parse(
     record: &[u8],
-    roles: &[(u64, Role)],
+    writers: &[Writer],
     cpu: u32,
     layouts: &StackLayouts,
 ) -> Option<Record> {
     let mut fields = Fields(record);
-    let kind = fields.u32()?;
-    let misc = u32::from(u16::from_ne_bytes(fields.array()?));
-    fields.bytes(2)?;
+    let (kind, misc, _) = fields.header()?;
     match kind {
-        PERF_RECORD_SAMPLE => sample(misc, fields, roles, layouts).map(Record::Timed),
+        PERF_RECORD_SAMPLE => sample(misc, fields, writers, layouts).map(Record::Timed),
         PERF_RECORD_LOST => fields.at(8)?.u64().map(Record::Lost),
         PERF_RECORD_THROTTLE => Some(Record::Throttled),
         PERF_RECORD_READ => {
@@ -107,7 +69,7 @@ pub(crate) fn parse(
         }
         _ => {
             let mut observation = scheduling(kind, misc, fields, cpu)?;
-            if matches!(roles.first(), Some((_, Role::DataMappings))) {
+            if matches!(writers.first()?.role, Role::DataMappings) {
                 // Any event that asks for mappings gets births and exits too.
                 let Fact::Mapped(mapping) = observation.fact else { return None };
                 observation.fact = Fact::MappedData(mapping);
@@ -138,73 +100,50 @@ fn scheduling(kind: u32, misc: u32, mut fields: Fields<'_>, cpu: u32) -> Option<
             let name = String::from_utf8_lossy(fields.text()?).into();
             Fact::Renamed { name, by_exec: misc & PERF_RECORD_MISC_COMM_EXEC != 0 }
         }
-        PERF_RECORD_MMAP2 => Fact::Mapped(Box::new(mapping(misc, fields)?)),
+        PERF_RECORD_MMAP2 => Fact::Mapped(Box::new(fields.at(8)?.mapping(misc, true)?)),
         _ => return None,
     };
     Some(Observation { time, task, fact })
 }
 
-fn mapping(misc: u32, mut fields: Fields<'_>) -> Option<Mapping> {
-    fields.task()?;
-    let (start, size, file_offset) = (RuntimeAddress(fields.u64()?), fields.u64()?, fields.u64()?);
-    let file = Fields(fields.bytes(24)?);
-    let identity = if misc & PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
-        FileIdentity::BuildId(file.at(4)?.bytes(usize::from(*file.0.first()?))?.to_vec())
-    } else {
-        FileIdentity::Inode(file.at(8)?.u64()?)
-    };
-    let path = OsStr::from_bytes(fields.at(8)?.text()?).into();
-    Some(Mapping { start, size, file_offset, identity, path })
-}
-
 fn sample(
     misc: u32,
-    mut fields: Fields<'_>,
-    roles: &[(u64, Role)],
+    fields: Fields<'_>,
+    writers: &[Writer],
     layouts: &StackLayouts,
 ) -> Option<Observation> {
-    let id = fields.u64()?;
-    let role = roles.iter().find(|(known, _)| *known == id)?.1;
-    let address = if matches!(role, Role::Pinpoints) { fields.u64()? } else { 0 };
-    let (task, time) = (fields.task()?, Nanos(fields.u64()?));
-    let fact = match role {
+    let id = fields.at(0)?.u64()?;
+    let Writer { role, layout, .. } = writers.iter().find(|writer| writer.id == id)?;
+    let sample = layout.parse(fields)?;
+    let (task, time, raw) = (sample.task?, sample.time?, sample.raw);
+    let user = || sample.user_stack(|top| layouts.depth(task.tid, top));
+    let stacks =
+        || Box::new(StackSample { user: user(), kernel: sample.kernel_stack(), descriptor: None });
+    let fact = match *role {
         Role::Ticks => Fact::Ticked,
         Role::Pinpoints if misc & PERF_RECORD_MISC_EXACT_IP == 0 => return None,
-        Role::Pinpoints => Fact::Pinpointed(RuntimeAddress(address)),
-        Role::CpuStacks => {
-            let kernel = call_chain(&mut fields)?;
-            Fact::Sampled(stack_sample(kernel, fields, task.tid, layouts)?)
-        }
+        Role::Pinpoints => Fact::Pinpointed(RuntimeAddress(sample.position?)),
+        Role::CpuStacks => Fact::Sampled(stacks()),
         Role::Faults(kind) => {
-            let (address, mut user) = (fields.u64()?, UserStack::default());
-            if kind != FaultKind::Minor {
-                user = stack_sample(Vec::new(), fields, task.tid, layouts)?.user;
-            } else if fields.u64()? != u64::from(PERF_SAMPLE_REGS_ABI_NONE) {
-                user.registers.set(STACK_POINTER, fields.u64()?);
-                user.registers.set(PROGRAM_COUNTER, fields.u64()?);
-            }
-            Fact::Faulted(Box::new(PageFault { kind, address, user }))
+            Fact::Faulted(Box::new(PageFault { kind, address: sample.data_address, user: user() }))
         }
         Role::Wakings(layout) => {
-            let (woken, by_interrupt) = waking(&fields.raw()?, layout)?;
+            let (woken, by_interrupt) = waking(&raw, layout)?;
             Fact::Waking { woken, by_interrupt }
         }
         Role::WakerStacks(layout) => {
-            let kernel = call_chain(&mut fields)?;
             // An interrupt's stack is that of a bystander.
-            let (woken, _) =
-                waking(&fields.raw()?, layout).filter(|&(_, by_interrupt)| !by_interrupt)?;
-            Fact::WakerSampled { woken, sample: stack_sample(kernel, fields, task.tid, layouts)? }
+            let (woken, _) = waking(&raw, layout).filter(|&(_, by_interrupt)| !by_interrupt)?;
+            Fact::WakerSampled { woken, sample: stacks() }
         }
         Role::SyscallEntries(layout) => {
-            let raw = fields.raw()?;
             let mut arguments = raw.at(layout.arguments)?;
             let arguments = [arguments.u64()?, arguments.u64()?, arguments.u64()?]
                 .map(|argument| argument as u32);
             Fact::EnteredSyscall { number: raw.at(layout.number)?.u64()? as u32, arguments }
         }
         Role::SyscallExits(layout) => {
-            Fact::LeftSyscall { result: fields.raw()?.at(layout.result)?.u64()? as i64 }
+            Fact::LeftSyscall { result: raw.at(layout.result)?.u64()? as i64 }
         }
         Role::Scheduling | Role::DataMappings | Role::Counter(_) => return None,
     };
@@ -215,44 +154,14 @@ fn waking(raw: &Fields<'_>, layout: WakingLayout) -> Option<(Tid, bool)> {
     Some((Tid(raw.at(layout.woken)?.u32()?), raw.0.get(layout.flags)? & IN_INTERRUPT != 0))
 }
 
-fn call_chain(fields: &mut Fields<'_>) -> Option<Vec<u64>> {
-    let size = usize::try_from(fields.u64()?).ok()?.checked_mul(8)?;
-    let entries = fields.bytes(size)?.as_chunks().0.iter().copied().map(u64::from_ne_bytes);
-    Some(entries.filter(|&entry| entry < FIRST_CONTEXT_MARKER).collect())
-}
-
-fn stack_sample(
-    kernel: Vec<u64>,
-    mut fields: Fields<'_>,
-    thread: Tid,
-    layouts: &StackLayouts,
-) -> Option<Box<StackSample>> {
-    let mut sample = Box::new(StackSample { kernel, ..StackSample::default() });
-    let abi = fields.u64()?;
-    if abi == u64::from(PERF_SAMPLE_REGS_ABI_NONE) {
-        return Some(sample);
-    }
-    sample.user.is_32_bit = abi == u64::from(PERF_SAMPLE_REGS_ABI_32);
-    for register in arch::SAMPLED_REGISTERS {
-        sample.user.registers.set(register, fields.u64()?);
-    }
-    let room = usize::try_from(fields.u64()?).ok()?;
-    if room > 0 {
-        let bytes = fields.bytes(room)?;
-        let filled = usize::try_from(fields.u64()?).ok()?;
-        // The kernel copies on past the stack's base into whatever is mapped there.
-        let depth = layouts.depth(thread, sample.user.registers.get(STACK_POINTER)?);
-        sample.user.copy = bytes.get(..filled.min(depth.unwrap_or(filled)))?.to_vec();
-    }
-    Some(sample)
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::arch::SAMPLED_REGISTER_MASK;
+    use crate::perf::attributes::{self, Source};
 
     fn record(kind: u32, misc: u32, words: &[u64]) -> Vec<u8> {
         let header = u64::from(kind) | u64::from(misc) << 32 | (8 + 8 * words.len() as u64) << 48;
@@ -264,7 +173,14 @@ mod tests {
     }
 
     fn observe(record: &[u8], role: Role) -> Option<Observation> {
-        match parse(record, &[(1, role)], 3, &StackLayouts::default())? {
+        let clock = attributes::ticks(Source::CLOCK, 1, true);
+        let layout = Layout::of(&match role {
+            Role::CpuStacks => attributes::with_stacks(clock, 16),
+            Role::Pinpoints => attributes::pinpoints(Source::CLOCK, 1),
+            Role::Wakings(_) => attributes::every_hit(0),
+            _ => clock,
+        });
+        match parse(record, &[Writer { id: 1, role, layout }], 3, &StackLayouts::default())? {
             Record::Timed(observation) => Some(observation),
             _ => None,
         }
@@ -275,7 +191,12 @@ mod tests {
         record(
             PERF_RECORD_SAMPLE,
             0,
-            &[head.as_slice(), &[0x7000; 17], &[16, 0xaa, 0xbb, 8]].concat(),
+            &[
+                head.as_slice(),
+                &[0x7000; SAMPLED_REGISTER_MASK.count_ones() as usize],
+                &[16, 0xaa, 0xbb, 8],
+            ]
+            .concat(),
         )
     }
 

@@ -11,7 +11,8 @@ use dwell_format::{LossKind, Nanos, Pid};
 use perf_event_open_sys::bindings::perf_event_attr;
 
 use super::attributes::{self, Source};
-use super::record::Role;
+use super::record::{Role, Writer};
+use super::sample::Layout;
 use super::tracefs::{SyscallLayout, WakingLayout};
 use crate::observation::FaultKind;
 use crate::sys::event::Event;
@@ -40,7 +41,7 @@ const OUTSIDE_INTERRUPTS: &CStr = c"!(common_flags & 24)";
 pub(crate) struct Stream {
     pub(super) ring: Ring,
     pub(super) events: Vec<Arc<Event>>,
-    pub(super) roles: Vec<(u64, Role)>,
+    pub(super) writers: Vec<Writer>,
     pub(super) cpu: u32,
     pub(super) loses: LossKind,
 }
@@ -168,8 +169,8 @@ impl Stream {
         let size = size.max(rustix::param::page_size());
         let owner = open_event(attributes::waking_after(first, size / 2), process, Some(cpu))?;
         let ring = Ring::map(&owner, size).map_err(StreamError::NoLockedMemory)?;
-        let roles = vec![(owner.id()?, role)];
-        let mut stream = Self { ring, roles, events: vec![Arc::new(owner)], cpu, loses };
+        let writers = vec![Writer { id: owner.id()?, role, layout: Layout::of(&first) }];
+        let mut stream = Self { ring, writers, events: vec![Arc::new(owner)], cpu, loses };
         for &(attributes, role) in others {
             let event = open_event(attributes, process, Some(cpu))?;
             if matches!(role, Role::WakerStacks(_)) {
@@ -177,7 +178,7 @@ impl Stream {
                 let _ = event.set_filter(OUTSIDE_INTERRUPTS);
             }
             event.write_to_ring_of(&stream.events[0])?;
-            stream.roles.push((event.id()?, role));
+            stream.writers.push(Writer { id: event.id()?, role, layout: Layout::of(&attributes) });
             stream.events.push(Arc::new(event));
         }
         Ok(Some(stream))

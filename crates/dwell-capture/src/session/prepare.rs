@@ -135,6 +135,7 @@ pub(super) fn prepare(
             .period
             .map(|_| if plan.all_faults { 1 } else { MINOR_FAULT_PERIOD }),
         heap_interval: options.purpose.heap_interval(),
+        ..Setup::default()
     });
     Ok(Prepared { streams, access, builder })
 }

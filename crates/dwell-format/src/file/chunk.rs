@@ -11,7 +11,7 @@
 
 use crate::model::units::{Nanos, Span};
 
-pub(crate) const MAGIC: &[u8; 8] = b"\x89dwell\r\n";
+pub const MAGIC: &[u8; 8] = b"\x89dwell\r\n";
 pub(crate) const CLOSING_MAGIC: &[u8; 8] = b"dwellend";
 pub(crate) const VERSION: u32 = 1;
 pub(crate) const FILE_HEADER_SIZE: u64 = 12;

@@ -1,6 +1,6 @@
 //! The bytes of a recording: chunks hold tables, and tables hold columns.
 
-mod chunk;
+pub(crate) mod chunk;
 pub(crate) mod column;
 pub(crate) mod reader;
 pub(crate) mod table;

@@ -36,6 +36,8 @@ tables! {
         24 bodies: Body,
         25 symbols: Symbol,
         26 call_counts: CallCount,
+        27 sampled_events: SampledEvent,
+        28 source_files: SourceFile,
     }
 }
 
@@ -76,6 +78,24 @@ rows! {
         14 heap_interval: Option<u64>,
         /// How many minor faults each `Fault` row of one stands for. Absent where faults were not recorded.
         15 minor_fault_period: Option<u64>,
+        /// Whether an import says when threads ran and slept.
+        16 has_imported_switches: bool,
+    }
+
+    /// What the samples of a perf.data counted.
+    pub struct SampledEvent {
+        1 name: String,
+        2 kind: EventKind,
+        /// Whether the hardware named the instructions without skid.
+        3 is_exact: bool,
+        /// What each sample stands for, where that does not vary.
+        4 period: Option<u64>,
+    }
+
+    /// The source of some hot code, as it was during the run. Its text is not kept.
+    pub struct SourceFile {
+        1 path: StringId,
+        2 fingerprint: u64,
     }
 
     /// How the recording ended. A recording that was cut short has none.
@@ -120,6 +140,8 @@ rows! {
         /// In hexadecimal; empty where there is none.
         3 build_id: String,
         4 modified_unix_seconds: Option<u64>,
+        /// The file could not be read, so its frames have offsets in it for addresses.
+        5 has_offsets: bool,
     }
 
     /// A place in code. A caller's address lies inside its call instruction.
@@ -296,7 +318,14 @@ rows! {
 }
 
 choices! {
-    pub enum Source { Other = 0, Live = 1, Folded = 2 }
+    pub enum Source { Other = 0, Live = 1, Folded = 2, PerfData = 3 }
+
+    pub enum EventKind {
+        Other = 0,
+        /// Its weights are nanoseconds on a CPU.
+        Clock = 1,
+        Cycles = 2,
+    }
 
     pub enum Access { Basic = 0, User = 1, Full = 2 }
 

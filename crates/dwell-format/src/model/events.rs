@@ -44,6 +44,8 @@ rows! {
         4 weight: Option<u64>,
         /// For a sample in a system call on a descriptor: what that named just afterwards.
         5 resource: Option<ResourceId>,
+        /// Its position among the recording's `sampled_events`, if there are any.
+        6 event: u32,
     }
 
     /// An instruction that the hardware itself named, without skid. These are apart from the samples with stacks.

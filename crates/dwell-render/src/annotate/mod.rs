@@ -4,15 +4,15 @@ mod arrows;
 mod listing;
 mod remarks;
 
-use dwell_analysis::Selection;
 use dwell_analysis::views::annotate::{Annotation, Move, Row};
 use dwell_analysis::views::kinds::KINDS;
 use dwell_analysis::views::quality::Quality;
+use dwell_analysis::{Metric, Profile, Selection, Unit};
 use dwell_format::Nanos;
 use serde_json::{Value, json};
 
 use crate::terminal::Screen;
-use crate::terminal::numbers::{counted, duration, percent, share};
+use crate::terminal::numbers::{self, counted, percent, share};
 use crate::{json, notes, words};
 
 const NAMED_MATCHES: usize = 4;
@@ -58,10 +58,11 @@ pub fn text(
         .map(|(part, name)| format!("{} {name}", percent(part / *samples as f64)))
         .collect();
     screen.paragraph(&format!(
-        "{}, {}, {} of the CPU time: {}.",
+        "{}, {}, {} of the {}: {}.",
         counted(*samples, "sample", "samples"),
-        duration(annotation.time),
+        numbers::weight(annotation.time.0, selection.profile().cpu_unit()),
         share(annotation.time, annotation.cpu_time),
+        words::metric_title_in(Metric::Cpu, selection.profile()),
         parts.join(", ")
     ));
     if let Some(inlined) = annotation.inlined {
@@ -113,6 +114,15 @@ fn warnings(
     annotation: &Annotation<'_>,
     sources: &Sources<'_>,
 ) -> Vec<String> {
+    let general = notes::warnings(selection.profile(), &Quality::at_a_glance(selection));
+    [own_warnings(selection, annotation, sources), general].concat()
+}
+
+pub(crate) fn own_warnings(
+    selection: &Selection<'_>,
+    annotation: &Annotation<'_>,
+    sources: &Sources<'_>,
+) -> Vec<String> {
     let built = annotation.module.modified_unix_seconds;
     let is_newer = |file: &SourceFile| built.is_some() && file.modified_unix_seconds > built;
     let newer = sources.iter().filter(|(_, file)| is_newer(file));
@@ -127,8 +137,39 @@ fn warnings(
             counted(annotation.samples_without_code, "more sample is", "more samples are");
         warnings.push(format!("{samples} in parts of this function whose code was not kept."));
     }
-    warnings.extend(notes::warnings(selection.profile(), &Quality::at_a_glance(selection)));
+    if !annotation.is_corrected && !annotation.is_exact && selection.profile().event().is_some() {
+        warnings.push("These samples are where they landed, which is after their cause: only time can be corrected for that.".to_owned());
+    }
     warnings
+}
+
+pub(crate) fn row_json(
+    profile: &Profile,
+    annotation: &Annotation<'_>,
+    sources: &Sources<'_>,
+    row: &Row<'_>,
+) -> Value {
+    let locations = json::list(row.locations, |location| {
+        let file = location.file.map(|file| profile.text(file));
+        json!({ "function": profile.symbols().functions()[location.function].name, "file": file, "line": location.line })
+    });
+    json!({
+        "address": row.address,
+        "size_bytes": row.size,
+        "text": row.text,
+        "samples": row.landed,
+        "blamed": row.blamed,
+        "beneath": row.beneath,
+        "kind": words::kind(row.kind).key,
+        "file": locations[0]["file"],
+        "line": locations[0]["line"],
+        "source": row.locations.first().and_then(|location| listing::source_of(profile, sources, location)),
+        "locations": locations,
+        "loop_depth": row.loops.len(),
+        "jumps_to": row.jumps_to.map(|to| annotation.rows[to].address),
+        "target": row.target.map(|(name, _)| name),
+        "data": row.data.as_ref().map(|data| remarks::data_json(profile, data)),
+    })
 }
 
 pub fn json(
@@ -137,29 +178,6 @@ pub fn json(
     sources: &Sources<'_>,
 ) -> Value {
     let (profile, rows) = (selection.profile(), &annotation.rows);
-    let row = |row: &Row<'_>| {
-        let locations = json::list(row.locations, |location| {
-            let file = location.file.map(|file| profile.text(file));
-            json!({ "function": profile.symbols().functions()[location.function].name, "file": file, "line": location.line })
-        });
-        json!({
-            "address": row.address,
-            "size_bytes": row.size,
-            "text": row.text,
-            "samples": row.landed,
-            "blamed": row.blamed,
-            "beneath": row.beneath,
-            "kind": words::kind(row.kind).key,
-            "file": locations[0]["file"],
-            "line": locations[0]["line"],
-            "source": row.locations.first().and_then(|location| listing::source_of(profile, sources, location)),
-            "locations": locations,
-            "loop_depth": row.loops.len(),
-            "jumps_to": row.jumps_to.map(|to| rows[to].address),
-            "target": row.target.map(|(name, _)| name),
-            "data": row.data.as_ref().map(|data| remarks::data_json(profile, data)),
-        })
-    };
     let moved = |moved: &Move| {
         json!({
             "from": rows[moved.from].address,
@@ -175,15 +193,16 @@ pub fn json(
                 / (annotation.samples + annotation.samples_without_code) as f64) as u64,
         )
     };
+    let as_time = |weight: Nanos| (profile.cpu_unit() == Unit::Nanoseconds).then_some(weight.0);
     json::document(json!({
         "function": annotation.function.name,
         "module": annotation.function.module,
         "module_path": annotation.module.path,
         "samples": annotation.samples,
-        "cpu_ns": annotation.time.0,
+        "cpu_ns": as_time(annotation.time),
         "precise": annotation.is_exact,
-        "kinds": Value::from_iter(KINDS.map(|kind| (format!("{}_ns", words::kind(kind).key), time(kind).0))),
-        "rows": json::list(rows, row),
+        "kinds": Value::from_iter(KINDS.map(|kind| (format!("{}_ns", words::kind(kind).key), as_time(time(kind))))),
+        "rows": json::list(rows, |row| row_json(profile, annotation, sources, row)),
         "shifts": json::list(&annotation.moves, moved),
         "warnings": warnings(selection, annotation, sources),
     }))

@@ -11,7 +11,7 @@ use crate::terminal::numbers::{bytes, count, duration, percent, share};
 use crate::terminal::{Screen, text};
 use crate::{json, words};
 
-pub(super) const SLOWED_BY_RECORDING: &str =
+pub(crate) const SLOWED_BY_RECORDING: &str =
     "Recording slows a run that switches this often. `dwell bench` gives its true times.";
 
 pub(super) const VIEW: View = View {
@@ -112,7 +112,7 @@ fn command(finding: &Finding, options: &Options) -> String {
 }
 
 /// In one pass, so that a name with braces in it stays a name.
-fn evidence(finding: &Finding) -> String {
+pub(crate) fn evidence(finding: &Finding) -> String {
     let fill = |piece: &str| {
         let Some((name, rest)) = piece.split_once('}') else { return piece.to_owned() };
         let figure =
@@ -128,7 +128,7 @@ fn evidence(finding: &Finding) -> String {
     finding.evidence.split('{').map(fill).collect()
 }
 
-pub(super) fn rows(findings: &Findings, options: &Options) -> Value {
+pub(crate) fn rows(findings: &Findings, options: &Options) -> Value {
     json::list(&findings.found, |finding| {
         let used = finding
             .figures

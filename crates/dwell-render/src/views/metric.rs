@@ -29,7 +29,7 @@ pub(super) fn text(
     screen: &mut Screen,
 ) -> Result<(), ViewError> {
     let table = metric.table(selection)?;
-    let title = words::metric_title(metric, table.unit);
+    let title = words::metric_title_in(metric, table.profile);
     let total = if options.shows_idle { table.total().total } else { table.total().without_idle() };
     screen.heading(&format!("{title}: {}", numbers::weight(total, table.unit)));
     stacks::text(&table, options, screen)?;

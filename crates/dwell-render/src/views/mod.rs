@@ -2,8 +2,9 @@
 
 mod calls;
 mod faults;
-mod findings;
+pub(crate) mod findings;
 mod heap;
+pub(crate) mod imported;
 mod io;
 mod kinds;
 mod locks;
@@ -12,7 +13,7 @@ mod metric;
 mod path;
 mod phases;
 mod stacks;
-mod summary;
+pub(crate) mod summary;
 mod syscalls;
 mod threads;
 mod waits;

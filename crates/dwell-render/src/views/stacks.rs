@@ -200,10 +200,9 @@ pub(super) fn json(table: &StackTable<'_>, options: &Options) -> Result<Value, V
         Layout::Tree => json::list(tree::top_down(table), tree_row),
         Layout::Callers(function) => json::list(tree::callers(table, function)?, tree_row),
     };
-    let unit = match table.unit {
-        Unit::Nanoseconds => "ns",
-        Unit::Bytes => "bytes",
-        Unit::Count { .. } => "count",
-    };
-    Ok(json::merge([json!({ "unit": unit }), weights("total", total), json!({ "rows": rows })]))
+    Ok(json::merge([
+        json!({ "unit": words::unit(table.unit) }),
+        weights("total", total),
+        json!({ "rows": rows }),
+    ]))
 }

@@ -29,7 +29,6 @@ pub(super) const VIEW: View = View {
 const FINDINGS: usize = 3;
 const PATH_ROWS: usize = 5;
 const CODE_ROWS: usize = 5;
-const IMPORTED_CODE_ROWS: usize = 15;
 const WAIT_ROWS: usize = 3;
 const PHASES: usize = 4;
 /// Smaller parts of the ledger share one line. Sleep is left out of the whole, or a pool would hide them all.
@@ -43,23 +42,8 @@ fn text(
     let (profile, cpu) = (selection.profile(), Metric::Cpu.table(selection)?);
     let quality = Quality::of(selection);
     screen.title(&profile.setup().command);
-    if !profile.has_timelines() {
-        let (stacks, total) = (
-            counted(quality.samples, "stack", "stacks"),
-            numbers::weight(cpu.total().total, cpu.unit),
-        );
-        screen.paragraph(&format!(
-            "Imported: {stacks} with a total count of {total}. It has no times, threads or waits."
-        ));
-        screen.heading("Top code");
-        stacks::flat_text(
-            &cpu,
-            Grouping::Function,
-            options.limit.unwrap_or(IMPORTED_CODE_ROWS),
-            true,
-            screen,
-        );
-        return Ok(());
+    if !profile.is_live() {
+        return super::imported::summary_text(selection, options, screen);
     }
     let ledger = Ledger::of(selection)?;
     screen.paragraph(&headline(selection, &ledger)?);
@@ -107,7 +91,7 @@ fn text(
     Ok(())
 }
 
-fn headline(selection: &Selection<'_>, ledger: &Ledger) -> Result<String, ViewError> {
+pub(crate) fn headline(selection: &Selection<'_>, ledger: &Ledger) -> Result<String, ViewError> {
     let (threads, extent) = (threads::rows(selection)?, selection.extent());
     let processes = threads.iter().map(|row| row.label.pid).collect::<BTreeSet<_>>().len();
     let ending = selection.profile().outcome().map_or(String::new(), |outcome| {
@@ -157,7 +141,7 @@ fn memory_and_phases(selection: &Selection<'_>) -> Result<Vec<String>, ViewError
     Ok(Some(memory).filter(|line| !line.is_empty()).into_iter().chain(phases).collect())
 }
 
-fn ledger_text(ledger: &Ledger, profile: &Profile, screen: &mut Screen) {
+pub(super) fn ledger_text(ledger: &Ledger, profile: &Profile, screen: &mut Screen) {
     let mut table = Table::new([Number(""), Number(""), Label(""), Name("")]);
     let present =
         words::ACTIVITIES.into_iter().filter(|&activity| ledger.get(activity) > Nanos::ZERO);
@@ -167,7 +151,7 @@ fn ledger_text(ledger: &Ledger, profile: &Profile, screen: &mut Screen) {
     });
     for activity in large {
         let meaning = match activity {
-            Activity::Kernel if profile.setup().access != Some(Access::Full) => {
+            Activity::Kernel if profile.setup().access == Some(Access::User) => {
                 "[kernel]: the ticks that user code did not get"
             }
             Activity::Unsampled => "[unsampled]: too brief, or between samples",
@@ -206,7 +190,7 @@ fn ledger_text(ledger: &Ledger, profile: &Profile, screen: &mut Screen) {
     screen.table(&table);
 }
 
-fn completeness(profile: &Profile, quality: &Quality, ledger: &Ledger) -> String {
+pub(crate) fn completeness(profile: &Profile, quality: &Quality, ledger: &Ledger) -> String {
     let setup = profile.setup();
     let sampler = if setup.sampler == Sampler::Cycles { "cycles" } else { "clock" };
     let mut facts = vec![format!(
@@ -252,7 +236,7 @@ fn completeness(profile: &Profile, quality: &Quality, ledger: &Ledger) -> String
 fn json(selection: &Selection<'_>, options: &Options) -> Result<Value, ViewError> {
     let (profile, quality, cpu) =
         (selection.profile(), Quality::of(selection), Metric::Cpu.table(selection)?);
-    let (setup, outcome, is_timed) = (profile.setup(), profile.outcome(), profile.has_timelines());
+    let (setup, outcome, is_timed) = (profile.setup(), profile.outcome(), profile.has_threads());
     let (ledger, findings) = (Ledger::of(selection).ok(), findings(selection).unwrap_or_default());
     let of_blocked =
         |time: Nanos| (quality.blocked > Nanos::ZERO).then(|| time.share_of(quality.blocked));
@@ -285,5 +269,6 @@ fn json(selection: &Selection<'_>, options: &Options) -> Result<Value, ViewError
         super::findings::coverage(&findings),
         json::weight("cpu", cpu.total().total, cpu.unit),
         super::calls::json(selection),
+        super::imported::summary_json(selection),
     ]))
 }

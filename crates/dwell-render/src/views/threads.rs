@@ -6,7 +6,7 @@ use dwell_analysis::{Activity, Needs, Profile, Selection};
 use dwell_format::Nanos;
 use serde_json::{Value, json};
 
-use super::{Options, View, ViewError, say_what_is_left_out};
+use super::{Options, View, ViewError, imported, say_what_is_left_out};
 use crate::terminal::Column::{Detail, Name, Number};
 use crate::terminal::numbers::{self, duration};
 use crate::terminal::{Screen, Table};
@@ -33,6 +33,10 @@ fn text(
         "{}, the busiest first",
         numbers::counted(rows.len() as u64, "thread", "threads")
     ));
+    if !selection.profile().has_switches() {
+        imported::threads_text(selection, rows, limit, screen);
+        return Ok(());
+    }
     let times =
         ["Lifetime", "CPU", "Runnable", "Blocked", "Unknown", "Sleeps", "Start"].map(Number);
     let mut table =
@@ -80,7 +84,7 @@ pub(super) fn ledger_json(ledger: &Ledger, profile: &Profile) -> Value {
 }
 
 fn json(selection: &Selection<'_>, _options: &Options) -> Result<Value, ViewError> {
-    let rows = json::list(threads::rows(selection)?, |row| {
+    let live = |row: &threads::ThreadRow| {
         let life = json!({
             "command": row.label.command_line,
             "start_ns": row.span.start.0,
@@ -92,6 +96,9 @@ fn json(selection: &Selection<'_>, _options: &Options) -> Result<Value, ViewErro
             "preemptions": row.preemptions,
         });
         json::merge([json::thread(&row.label), life, ledger_json(&row.ledger, selection.profile())])
-    });
-    Ok(json!({ "rows": rows }))
+    };
+    let rows = threads::rows(selection)?;
+    Ok(
+        json!({ "rows": if selection.profile().is_live() { json::list(&rows, live) } else { imported::threads_json(selection, rows, live) } }),
+    )
 }

@@ -11,6 +11,10 @@ use crate::arguments::Input;
 use crate::sources::SourceFolders;
 use crate::{console, loading};
 
+pub(crate) const EXAMPLES: &str = "Examples:
+  dwell annotate
+  dwell annotate parse_line --all --syntax intel";
+
 #[derive(Args)]
 pub(crate) struct Arguments {
     /// A part of its name is enough; the hottest by default

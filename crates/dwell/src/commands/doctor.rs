@@ -15,6 +15,10 @@ use crate::console;
 const COMFORTABLE_LOCKABLE_BYTES: u64 = 4 << 20;
 const AS_ROOT: &str = "sudo \"$(command -v dwell)\" record -- COMMAND";
 
+pub(crate) const EXAMPLES: &str = "Examples:
+  dwell doctor
+  dwell doctor --json";
+
 #[derive(Args)]
 pub(crate) struct Arguments {
     /// Print JSON

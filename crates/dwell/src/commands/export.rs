@@ -1,76 +1,151 @@
 //! `dwell export`.
 
-use std::fs::File;
-use std::io::{BufWriter, Write};
-use std::os::unix::fs::MetadataExt;
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use clap::{Args, ValueEnum};
 use dwell_analysis::views::quality::Quality;
-use dwell_analysis::{Metric, Selection};
-use dwell_render::export::folded;
+use dwell_analysis::{Metric, Needs, Selection};
+use dwell_render::export::{ExportError, firefox, folded, parquet, perfetto, pprof, svg};
 
+use super::view;
 use crate::arguments::{Input, metric_parser};
-use crate::{console, loading};
+use crate::destination::Destination;
+use crate::sources::SourceFolders;
+use crate::{console, loading, output};
+
+pub(crate) const EXAMPLES: &str = "Examples:
+  dwell export --format svg --metric wall -o wall.svg
+  dwell export --format pprof -o cpu.pb.gz && go tool pprof -top cpu.pb.gz
+  dwell export --format perfetto --phase link -o link.pftrace
+  for file in runs/*.rec; do dwell export -i $file --format parquet -o tables; done";
 
 #[derive(Args)]
 pub(crate) struct Arguments {
     #[arg(long)]
     format: Format,
-    /// What the stacks are weighted by
+    /// What the stacks are weighted by; perfetto and parquet have no choice
     #[arg(long, default_value = "cpu", value_parser = metric_parser())]
     metric: Metric,
-    /// Write to this file and not to standard output
+    /// Write to this file and not to standard output; for parquet, add to the tables in this folder
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
-    /// Start each stack at its outermost frame, without the process and the thread
+    /// For folded and svg: start each stack at its outermost frame, without the process and the thread
     #[arg(long)]
     no_threads: bool,
+    #[command(flatten)]
+    sources: SourceFolders,
     #[command(flatten)]
     input: Input,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Format {
-    /// One line for each stack, as flame graph tools read it
+    /// One line for each stack, as flame graph tools and speedscope read it
     Folded,
+    /// A flame graph
+    Svg,
+    /// The page of `dwell view`
+    Html,
+    /// For profiler.firefox.com, with markers and counters
+    Firefox,
+    /// For ui.perfetto.dev: thread states, wake-ups, phases and samples
+    Perfetto,
+    /// For `go tool pprof`
+    Pprof,
+    /// Tables for DuckDB or Spark, keyed by recording
+    Parquet,
+}
+
+impl Format {
+    /// For when standard output is a terminal.
+    fn usual_name(self) -> Option<&'static str> {
+        match self {
+            Self::Folded | Self::Parquet => None,
+            Self::Svg => Some("dwell.svg"),
+            Self::Html => Some("dwell.html"),
+            Self::Firefox => Some("dwell.json"),
+            Self::Perfetto => Some("dwell.pftrace"),
+            Self::Pprof => Some("dwell.pb.gz"),
+        }
+    }
+
+    fn needs(self, metric: Metric) -> Needs {
+        match self {
+            Self::Folded | Self::Svg | Self::Pprof => metric.needs(),
+            Self::Firefox if metric.needs() == Needs::HeapCalls => Needs::TimedHeapCalls,
+            Self::Firefox | Self::Perfetto => Needs::Whole,
+            Self::Html => Needs::TimedHeapCalls,
+            Self::Parquet => Needs::HeapCalls,
+        }
+    }
 }
 
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<()> {
-    loading::with_selection(&arguments.input, arguments.metric.needs(), |selection| {
-        export(selection, &arguments)
-    })
+    loading::with_selection(
+        &arguments.input,
+        arguments.format.needs(arguments.metric),
+        |selection| export(selection, &arguments),
+    )
 }
 
-fn export(
-    selection: &Selection<'_>,
-    Arguments { format, metric, output, no_threads, input }: &Arguments,
-) -> anyhow::Result<()> {
-    let table = metric.table(selection)?;
-    let write = |out: &mut dyn Write| match format {
-        Format::Folded => folded::write(&table, !no_threads, out),
+fn export(selection: &Selection<'_>, arguments: &Arguments) -> anyhow::Result<()> {
+    let &Arguments { format, metric, ref output, no_threads, ref sources, ref input } = arguments;
+    let mut warnings = dwell_render::metric_warnings(
+        if format == Format::Parquet { Metric::Allocs } else { metric },
+        selection,
+    );
+    warnings.extend(dwell_render::warnings(selection.profile(), &Quality::at_a_glance(selection)));
+    let write = |fill: &dyn Fn(&mut dyn Write) -> Result<(), ExportError>| {
+        output::write(output.as_deref(), format.usual_name(), &[&input.input], fill)
     };
-    match output.as_deref().filter(|&path| path != Path::new("-")) {
-        None => console::to_stdout(write)?,
-        Some(path) => {
-            let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-            ensure!(
-                identity(path) != identity(&input.input),
-                "cannot write {}: it is the recording itself",
-                path.display()
-            );
-            let written = File::create(path)
-                .map(BufWriter::new)
-                .and_then(|mut out| write(&mut out).and_then(|()| out.flush()));
-            written.with_context(|| format!("cannot write {}", path.display()))?;
+    let table = metric.table(selection)?;
+    match format {
+        Format::Folded => write(&|out| Ok(folded::write(&table, !no_threads, out)?)),
+        Format::Svg => write(&|out| Ok(svg::write(&table, metric, !no_threads, &warnings, out)?)),
+        Format::Html => {
+            let page = view::page(selection, metric, input, sources)?;
+            write(&|out| Ok(page.write(out)?))
         }
-    }
-    // The format has no place for them.
-    let general = dwell_render::warnings(selection.profile(), &Quality::at_a_glance(selection));
-    dwell_render::metric_warnings(*metric, selection)
-        .iter()
-        .chain(&general)
-        .for_each(|warning| console::say(warning));
+        Format::Firefox => write(&|out| firefox::write(selection, metric, &warnings, out)),
+        Format::Perfetto => write(&|out| perfetto::write(selection, &warnings, out)),
+        Format::Pprof => write(&|out| Ok(pprof::write(selection, &table, metric, &warnings, out)?)),
+        Format::Parquet => {
+            let folder = output.as_deref().unwrap_or(Path::new("dwell-tables"));
+            add_to_tables(selection, &input.input, &warnings, folder)
+                .with_context(|| format!("cannot write to {}", folder.display()))
+        }
+    }?;
+    // Not every reader shows them.
+    warnings.iter().for_each(|warning| console::say(warning));
+    Ok(())
+}
+
+/// A recording is known by its content, so one that is exported twice is not counted twice.
+fn add_to_tables(
+    selection: &Selection<'_>,
+    input: &Path,
+    warnings: &[String],
+    folder: &Path,
+) -> anyhow::Result<()> {
+    let recording = format!("{:016x}", dwell_capture::fingerprint(File::open(input)?)?);
+    let mut destinations = Vec::new();
+    let create = &mut |table: &str| -> io::Result<File> {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder.join(table))?;
+        if folder.join(table).is_symlink() {
+            return Err(io::Error::other(format!("{table} in it is a link")));
+        }
+        let (destination, file) =
+            Destination::create(&folder.join(table).join(format!("{recording}.parquet")))?;
+        destinations.push(destination);
+        Ok(file)
+    };
+    parquet::Tables { recording: &recording, file_name: &input.to_string_lossy(), create }
+        .write(selection, warnings)?;
+    destinations.into_iter().try_for_each(Destination::replace)?;
+    console::say(&format!("added recording {recording} to the tables in {}", folder.display()));
     Ok(())
 }

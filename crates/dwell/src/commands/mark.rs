@@ -5,6 +5,9 @@ use std::ffi::OsString;
 use clap::{Args, ValueHint};
 use dwell_capture::{RecordError, Status};
 
+pub(crate) const EXAMPLES: &str = "Examples:
+  dwell mark compile -- cc -c main.c      in a script under `dwell record`";
+
 #[derive(Args)]
 pub(crate) struct Arguments {
     /// The phase's name

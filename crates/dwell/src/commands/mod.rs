@@ -6,6 +6,7 @@ pub(crate) mod diff;
 pub(crate) mod doctor;
 pub(crate) mod export;
 pub(crate) mod import;
+pub(crate) mod manual;
 pub(crate) mod mark;
 pub(crate) mod prefetch;
 pub(crate) mod record;
@@ -13,6 +14,7 @@ pub(crate) mod replay;
 pub(crate) mod report;
 pub(crate) mod size;
 pub(crate) mod stat;
+pub(crate) mod view;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;

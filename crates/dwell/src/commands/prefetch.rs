@@ -16,6 +16,10 @@ use crate::{console, loading};
 
 const NAMED_FILES: usize = 5;
 
+pub(crate) const EXAMPLES: &str = "Examples:
+  dwell prefetch -i cold.rec -- ./app
+  dwell prefetch --plan";
+
 #[derive(Args)]
 pub(crate) struct Arguments {
     /// The recording that says what to load; `record --cold` gives the most exact

@@ -20,6 +20,11 @@ use crate::console::{self, Progress};
 use crate::destination::Destination;
 use crate::loading;
 
+pub(crate) const EXAMPLES: &str = "Examples:
+  dwell record -- make -j2
+  dwell record --heap -o heap.rec -- ./server --once
+  dwell record --cold build/ -- ld.lld @inputs";
+
 #[derive(Args)]
 pub(crate) struct Arguments {
     /// Where to write the recording; a file already there is kept as FILE.old
@@ -174,7 +179,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
 }
 
 fn summary(file: std::fs::File, path: &Path) -> anyhow::Result<String> {
-    let (mut reader, profile) = loading::load(file, Span::ALL, Reading::FINE)?;
+    let (mut reader, profile) = loading::load(file, Span::ALL, Reading::FINE, None)?;
     let ([summary, ..], mut selection) = (VIEWS, Selection::new(&profile, &Filter::default())?);
     let options = views::Options { input: unless_default(path), ..views::Options::default() };
     loading::add_heap_calls(&mut reader, &mut selection, summary.needs(&options))?;

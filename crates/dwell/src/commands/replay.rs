@@ -21,6 +21,10 @@ use crate::arguments::DEFAULT_RECORDING;
 use crate::console::{self, Progress};
 use crate::loading;
 
+pub(crate) const EXAMPLES: &str = "Examples:
+  dwell record --heap -- ./app && dwell replay
+  dwell replay --allocator jemalloc --allocator ./libmine.so";
+
 #[derive(Args)]
 pub(crate) struct Arguments {
     /// A recording made with --heap

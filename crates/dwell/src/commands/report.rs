@@ -12,6 +12,12 @@ use dwell_render::views::{Layout, Options, VIEWS, View};
 use crate::arguments::{Input, Limit, metric_parser, unless_default, wrong_usage};
 use crate::{console, loading};
 
+pub(crate) const EXAMPLES: &str = "Examples:
+  dwell report path --what-if parse=50%
+  dwell report cpu --callers free --process cc1plus
+  dwell report waits --from 1.5s --to 2s --json
+  dwell report cpu -i perf.data --event instructions";
+
 #[derive(Args)]
 pub(crate) struct Arguments {
     /// What to show

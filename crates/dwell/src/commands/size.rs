@@ -10,6 +10,10 @@ use dwell_render::size::{self, Binary, Division, Sizes};
 use crate::arguments::Limit;
 use crate::console;
 
+pub(crate) const EXAMPLES: &str = "Examples:
+  dwell size target/release/app
+  dwell size ./old ./new";
+
 #[derive(Args)]
 pub(crate) struct Arguments {
     /// An executable, a library or an object file

@@ -13,6 +13,10 @@ use dwell_format::Span;
 use crate::arguments::Program;
 use crate::{console, loading};
 
+pub(crate) const EXAMPLES: &str = "Examples:
+  dwell stat -- make -j2
+  dwell stat --json -o counts.json -- ./app";
+
 #[derive(Args)]
 pub(crate) struct Arguments {
     /// Print JSON
@@ -44,7 +48,8 @@ pub(crate) fn run(Arguments { json, output, program }: Arguments) -> anyhow::Res
     };
     let finished = dwell_capture::record(&options, Vec::new(), &Silent)
         .map_err(|error| super::naming_the_program(error, &options.command))?;
-    let (_, profile) = loading::load(Cursor::new(finished.output?), Span::ALL, Reading::COARSE)?;
+    let (_, profile) =
+        loading::load(Cursor::new(finished.output?), Span::ALL, Reading::COARSE, None)?;
     let selection = Selection::new(&profile, &Filter::default())?;
     let text = if json {
         format!("{:#}\n", dwell_render::stat::json(&selection))

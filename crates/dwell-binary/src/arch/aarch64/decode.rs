@@ -5,13 +5,12 @@
 use capstone::arch::arm64::ArchMode;
 use capstone::prelude::*;
 
+use super::registers::{FRAME_POINTER, STACK_POINTER};
 use crate::code::{
     self, FIRST_VECTOR_BIT, FLAGS, Flow, Instruction, Kind, Operand, RegisterSet, Step,
 };
 
 const SIZE: usize = 4;
-const FRAME_POINTER: u16 = 29;
-const STACK_POINTER: u16 = 31;
 /// All but x19 to x29 and sp.
 const CALL_CLOBBERS: RegisterSet = !(0x7ff << 19 | 1 << STACK_POINTER);
 /// Those that take a value and give the old one, in their second operand. Each has a twin that starts with `st`.

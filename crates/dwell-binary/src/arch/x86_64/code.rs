@@ -17,7 +17,6 @@ fn instructions(image: &Image, range: Range<u64>) -> impl Iterator<Item = Instru
     Decoder::with_ip(64, &code[..size], range.start, DecoderOptions::NONE).into_iter()
 }
 
-/// The call that `return_address` follows, if the bytes before it can be read as one.
 pub(crate) fn call_before(image: &Image, return_address: FileAddress) -> Option<Call> {
     let ending_here = |size: u64| {
         let instruction =
@@ -38,7 +37,6 @@ pub(crate) fn call_before(image: &Image, return_address: FileAddress) -> Option<
         .then_some(Call::Indirect)
 }
 
-/// Whether `function` makes a tail call into `target`.
 pub(crate) fn jumps_into(image: &Image, function: Range<u64>, target: &Range<u64>) -> bool {
     instructions(image, function).any(|jump| {
         (jump.is_jmp_short_or_near() || jump.is_jcc_short_or_near())
@@ -46,7 +44,6 @@ pub(crate) fn jumps_into(image: &Image, function: Range<u64>, target: &Range<u64
     })
 }
 
-/// Reads the prologue of a function that sets up a frame pointer, up to `position` at most.
 pub(crate) fn frame_shape(
     image: &Image,
     function: Range<u64>,
@@ -91,7 +88,6 @@ pub(crate) fn frame_shape(
     shape
 }
 
-/// The GOT slot that the PLT stub around `address` jumps through.
 pub(crate) fn slot_of_stub(
     image: &Image,
     table: &Range<u64>,

@@ -1,3 +1,3 @@
-pub(super) mod code;
+pub(crate) mod code;
 pub(crate) mod decode;
-pub(super) mod registers;
+pub mod registers;

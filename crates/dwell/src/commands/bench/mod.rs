@@ -21,6 +21,11 @@ use runner::Runner;
 
 const BUDGET_PER_VARIANT: Duration = Duration::from_secs(5);
 
+pub(crate) const EXAMPLES: &str = "Examples:
+  dwell bench ./old ./new
+  dwell bench --explain --fail-if-slower 2 './old big.txt' './new big.txt'
+  dwell bench --scan N=1000,2000,4000 './sort {N}'";
+
 #[derive(Args)]
 pub(crate) struct Arguments {
     /// Each in quotes; it is split as a shell would, and run without one. The first is the baseline

@@ -1,0 +1,334 @@
+//! Turns perf's records, in time order, into the events of a recording.
+
+use std::path::Path;
+
+use dwell_binary::code::InstructionSet;
+use dwell_format::{
+    Builder, EventKind, Loss, LossKind, Nanos, Notice, Pid, Sample, SampledEvent, Sampler, Setup,
+    Source, State, Tid,
+};
+use perf_event_open_sys::bindings::*;
+
+use super::PerfDataError;
+use super::container::{HARDWARE_TRACE, Record};
+use super::header::Header;
+use super::stacks::Stacks;
+use super::threads::Threads;
+use crate::convert::landings::Landings;
+use crate::convert::modules::Modules;
+use crate::convert::saved_files::SavedFiles;
+use crate::observation::{FileIdentity, Mapping, Task};
+use crate::perf::fields::Fields;
+use crate::perf::sample::RawSample;
+
+const KERNEL_IMAGE: &str = "[kernel.kallsyms]";
+const NAMED_FILES: usize = 3;
+/// The first that says whether a thread was preempted or went to sleep.
+const PREEMPTION_SINCE: [u32; 2] = [4, 17];
+
+pub(super) struct Translator<'a> {
+    pub(super) builder: Builder,
+    /// Since the first record with a time.
+    pub(super) now: Nanos,
+    start: Option<Nanos>,
+    header: &'a Header,
+    /// For each of the file's events, the one that it counts as.
+    events: Vec<u32>,
+    threads: Threads,
+    modules: Modules,
+    stacks: Stacks,
+    landings: Landings,
+    samples: u64,
+    malformed: u64,
+    /// perf 6.1 and later repeat, for each event, the losses that the rings have reported.
+    lost_in_rings: u64,
+    lost_by_event: u64,
+    was_throttled: bool,
+    has_hardware_trace: bool,
+}
+
+impl<'a> Translator<'a> {
+    pub(super) fn new(header: &'a Header, file_name: &str) -> Self {
+        let (mut builder, mut events) = (Builder::default(), Vec::new());
+        let rows = &mut builder.definitions.sampled_events;
+        for (position, event) in header.events.iter().enumerate() {
+            let twin = position
+                .checked_sub(1)
+                .filter(|&previous| header.events[previous].counts_the_same_as(event));
+            match twin.and(rows.last_mut()) {
+                Some(row) => row.name = format!("{}+{}", row.name, event.name),
+                None => rows.push(SampledEvent {
+                    name: event.name.clone(),
+                    kind: event.kind(),
+                    is_exact: event.is_exact(),
+                    period: event.period(),
+                }),
+            }
+            events.push(rows.len() as u32 - 1);
+        }
+        let has_switches = header.events.iter().any(|event| event.has_switches());
+        builder.definitions.setup.push(Setup {
+            source: Source::PerfData,
+            command: match header.command.split_first() {
+                Some((_, arguments)) => format!("perf {}", shell_words::join(arguments)),
+                None => file_name.to_owned(),
+            },
+            sampler: Sampler::None,
+            cpus: header.cpus,
+            kernel: header.kernel.clone(),
+            architecture: header.architecture.clone(),
+            dwell_version: env!("CARGO_PKG_VERSION").into(),
+            has_imported_switches: has_switches,
+            ..Setup::default()
+        });
+        let (mut threads, mut stacks) = (Threads::default(), Stacks::default());
+        (threads.has_switches, stacks.set) =
+            (has_switches, InstructionSet::named(&header.architecture));
+        Self {
+            builder,
+            now: Nanos::ZERO,
+            start: None,
+            header,
+            events,
+            threads,
+            modules: Modules::of_saved(SavedFiles::new(
+                header.host.as_deref(),
+                &header.kernel,
+                header.written,
+            )),
+            stacks,
+            landings: Landings::default(),
+            samples: 0,
+            malformed: 0,
+            lost_in_rings: 0,
+            lost_by_event: 0,
+            was_throttled: false,
+            has_hardware_trace: false,
+        }
+    }
+
+    pub(super) fn translate(&mut self, record: &Record) {
+        if self.try_translate(record).is_none() {
+            self.malformed += 1;
+        }
+    }
+
+    fn try_translate(&mut self, record: &Record) -> Option<()> {
+        let (event, parsed) = record.parse(self.header)?;
+        let (mut body, flags, since) = (Fields(&record.body), record.flags, self.now);
+        // What perf makes up about the time before it began has none.
+        let time = parsed.time.filter(|&time| time != Nanos::ZERO && time != Nanos::MAX);
+        let time = time.map(|time| (time - *self.start.get_or_insert(time)).max(since));
+        self.now = time.unwrap_or(since);
+        let Self { builder, threads, now, .. } = self;
+        match record.kind {
+            PERF_RECORD_SAMPLE => self.sample(event, flags, &parsed, time),
+            PERF_RECORD_MMAP | PERF_RECORD_MMAP2 => {
+                let task = body.task()?;
+                self.mapped(task, flags, body.mapping(flags, record.kind == PERF_RECORD_MMAP2)?);
+            }
+            PERF_RECORD_COMM => {
+                let (task, name) = (body.task()?, String::from_utf8_lossy(body.text()?));
+                threads.renamed(
+                    builder,
+                    task,
+                    &name,
+                    flags & PERF_RECORD_MISC_COMM_EXEC != 0,
+                    *now,
+                );
+            }
+            PERF_RECORD_FORK | PERF_RECORD_EXIT => {
+                let [pid, parent, tid, creator] =
+                    [body.u32()?, body.u32()?, body.u32()?, body.u32()?];
+                let task = Task { pid: Pid(pid), tid: Tid(tid) };
+                match record.kind {
+                    PERF_RECORD_EXIT => {
+                        threads.switch(builder, task, *now, State::Exited, parsed.cpu)
+                    }
+                    _ => {
+                        let time = (body.u64()? != 0).then_some(*now);
+                        threads.born(task, Task { pid: Pid(parent), tid: Tid(creator) }, time)
+                    }
+                }
+            }
+            PERF_RECORD_SWITCH | PERF_RECORD_SWITCH_CPU_WIDE => {
+                let state = match (
+                    flags & PERF_RECORD_MISC_SWITCH_OUT,
+                    flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT,
+                ) {
+                    (0, _) => State::Running,
+                    (_, 0) => State::Blocked,
+                    _ => State::Runnable,
+                };
+                threads.switch(builder, parsed.task?, *now, state, parsed.cpu);
+            }
+            PERF_RECORD_LOST => {
+                let count = body.at(8)?.u64()?;
+                self.lost_in_rings = self.lost_in_rings.saturating_add(count);
+                builder.definitions.losses.push(Loss {
+                    kind: LossKind::Samples,
+                    start: since,
+                    end: *now,
+                    count,
+                });
+            }
+            PERF_RECORD_LOST_SAMPLES if time.is_some() => builder.definitions.losses.push(Loss {
+                kind: LossKind::Samples,
+                start: since,
+                end: *now,
+                count: body.u64()?,
+            }),
+            PERF_RECORD_LOST_SAMPLES => {
+                self.lost_by_event = self.lost_by_event.saturating_add(body.u64()?)
+            }
+            PERF_RECORD_THROTTLE => self.was_throttled = true,
+            HARDWARE_TRACE => self.has_hardware_trace = true,
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn mapped(&mut self, task: Task, flags: u32, mut mapping: Mapping) {
+        let Self { builder, threads, modules, header, .. } = self;
+        if flags & PERF_RECORD_MISC_CPUMODE_MASK != PERF_RECORD_MISC_USER {
+            // The kernel's own mapping has a symbol after its name, and that symbol's address as its offset.
+            if let Some(symbol) =
+                mapping.path.to_str().and_then(|path| path.strip_prefix(KERNEL_IMAGE))
+            {
+                modules.check_kernel(
+                    symbol,
+                    mapping.file_offset,
+                    header.build_ids.get(Path::new(KERNEL_IMAGE)),
+                );
+            }
+        } else if flags & PERF_RECORD_MISC_MMAP_DATA == 0 {
+            if let (FileIdentity::Inode(_) | FileIdentity::Unknown, Some(id)) =
+                (&mapping.identity, header.build_ids.get(&mapping.path))
+            {
+                mapping.identity = FileIdentity::BuildId(id.clone());
+            }
+            let region = modules.region(builder, task, &mapping, Nanos::ZERO);
+            threads.space(task.pid).regions.map(region);
+        }
+    }
+
+    fn sample(&mut self, position: usize, flags: u32, sample: &RawSample<'_>, time: Option<Nanos>) {
+        let Self { builder, threads, modules, stacks, landings, .. } = self;
+        let event = &self.header.events[position];
+        let space = threads.space(sample.task.unwrap_or_default().pid);
+        let (stack, landed) = stacks.intern(builder, modules, space, flags, sample);
+        if let Some((module, address)) = landed.and_then(|address| space.locate(address)) {
+            landings.count(module, address);
+        }
+        let leaving_stack = event.marks_switches().then_some(stack);
+        let thread = sample
+            .task
+            .zip(time)
+            .map(|(task, time)| threads.sampled(builder, task, time, sample.cpu, leaving_stack));
+        builder.events.samples.push(Sample {
+            time,
+            thread,
+            stack,
+            weight: Some(sample.period.or(event.period()).unwrap_or(1)),
+            resource: None,
+            event: self.events[position],
+        });
+        self.samples += 1;
+    }
+
+    pub(super) fn exchange_names(&mut self) {
+        let notices = self.modules.exchange_names(&mut self.builder);
+        self.builder.definitions.notices.extend(notices.into_iter().map(|text| Notice { text }));
+    }
+
+    /// Returns the last rows, and the end of the recording.
+    pub(super) fn finish(mut self, is_cut: bool) -> Result<(Builder, Nanos), PerfDataError> {
+        if self.samples == 0 && !self.threads.has_switches {
+            return Err(if self.malformed > 0 {
+                PerfDataError::Damaged("none of its samples can be read")
+            } else {
+                PerfDataError::NoSamples
+            });
+        }
+        std::mem::take(&mut self.landings).keep_hot_code(&mut self.modules);
+        self.exchange_names();
+        while !self.modules.naming.is_done() {
+            self.modules.naming.wait();
+            self.exchange_names();
+        }
+        let end = self.now + Nanos(1);
+        if let count @ 1.. = self.lost_by_event.saturating_sub(self.lost_in_rings) {
+            self.builder.definitions.losses.push(Loss {
+                kind: LossKind::Samples,
+                start: self.now,
+                end,
+                count,
+            });
+        }
+        let notices = self.notices(is_cut);
+        self.builder.definitions.notices.extend(notices.into_iter().map(|text| Notice { text }));
+        Ok((self.builder, end))
+    }
+
+    fn notices(&self, is_cut: bool) -> Vec<String> {
+        let (header, stacks, unread) = (self.header, &self.stacks, self.modules.unread());
+        let any_has = |field| header.events.iter().any(|event| event.layout.has(field));
+        let version = header.kernel.split('.').map_while(|part| part.parse::<u32>().ok());
+        let is_clocked = header.events.iter().any(|event| event.kind() == EventKind::Clock);
+        let has_switches = self.threads.has_switches;
+        let more = unread.len().saturating_sub(NAMED_FILES);
+        let files = unread[..unread.len() - more].join(", ")
+            + &if more > 0 { format!(" and {more} more") } else { String::new() };
+        let malformed = format!("Records that made no sense were skipped: {}.", self.malformed);
+        let unnamed = format!(
+            "There are no names for {files}: what is on this machine is not what was recorded. `dwell symbolize` adds them."
+        );
+        let notices = [
+            (
+                is_cut || header.lacks_features,
+                "The perf.data was cut short: this is only the start of what was recorded.",
+            ),
+            (self.malformed > 0, malformed.as_str()),
+            (self.was_throttled, "The kernel throttled sampling, so some samples are missing."),
+            (!unread.is_empty(), unnamed.as_str()),
+            (
+                !any_has(PERF_SAMPLE_CALLCHAIN),
+                "It has no call stacks, so inclusive weights take in only inlined calls; `perf record --call-graph dwarf` adds them.",
+            ),
+            (
+                stacks.has_chains,
+                "Its stacks follow frame pointers, so callers are missing or wrong in code that was built without them.",
+            ),
+            (
+                stacks.has_unread_copies,
+                "Its copies of stacks are of an architecture that dwell does not unwind.",
+            ),
+            (
+                stacks.has_deferred_chains,
+                "Its deferred call chains are not read, so those stacks have only the kernel's part.",
+            ),
+            (any_has(PERF_SAMPLE_BRANCH_STACK), "Its branch records are not read."),
+            (
+                any_has(PERF_SAMPLE_READ),
+                "The counts that were read with its samples are not used, so only a group's leader has weights.",
+            ),
+            (
+                self.has_hardware_trace,
+                "Its hardware trace is not decoded; `perf inject --itrace` turns that into samples.",
+            ),
+            (
+                has_switches && !is_clocked,
+                "Only a clock's samples can divide running time, so in the wall metric that is [unsampled].",
+            ),
+            (
+                has_switches && version.lt(PREEMPTION_SINCE),
+                "Its kernel may not say which switches were preemptions, so those count as blocked.",
+            ),
+        ];
+        notices
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, text)| text.to_owned())
+            .collect()
+    }
+}

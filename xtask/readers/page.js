@@ -1,0 +1,63 @@
+// Uses a page as a reader would, and prints what it showed: node page.js FILE FUNCTION.
+
+import { drag, ready, withPage } from "./browser.js";
+
+const [file, wanted] = process.argv.slice(2);
+
+await withPage(file, async (page) => {
+  await ready(page);
+  const weight = async (selector) => Number(await page.getAttribute(selector, "data-weight"));
+  const inUrl = async (key) => {
+    await page.waitForFunction((name) => location.hash.includes(`${name}=`), key);
+    return new URLSearchParams(new URL(page.url()).hash.slice(1)).get(key);
+  };
+  const names = () => page.locator("#functions tbody td.name button").allTextContents();
+  const flame = page.locator("#flame canvas");
+  const seen = { total: await weight("#total"), names: await names(), overview: await page.innerText("#overview"), metrics: {} };
+
+  await page.keyboard.press("/");
+  await page.keyboard.type(wanted);
+  Object.assign(seen, { matched: await weight("#matched"), found: await names() });
+  await page.fill("#search", "");
+
+  await page.check("#inverted");
+  await flame.click({ position: { x: 5, y: 27 } });
+  seen.zoom = { name: await flame.getAttribute("data-zoomed"), weight: await weight("#flame canvas") };
+  await flame.press("Escape");
+  for (const key of ["ArrowDown", "Enter"]) await flame.press(key);
+  seen.zoomByKeys = await flame.getAttribute("data-zoomed");
+  await page.uncheck("#inverted");
+
+  await page.click("#functions th >> text=Function");
+  seen.sortedByName = await names();
+  if (await page.isVisible("#overview button.code")) {
+    await page.click("#overview button.code");
+    seen.code = await page.innerText("#code");
+    await page.keyboard.press("Escape");
+  }
+
+  const metrics = (await page.isVisible("#metric")) ? await page.locator("#metric option").evaluateAll((all) => all.map(({ value }) => value)) : [];
+  const each = async (field) => {
+    for (const metric of metrics.toReversed()) {
+      await page.selectOption("#metric", metric);
+      (seen.metrics[metric] ??= {})[field] = await weight("#total");
+    }
+  };
+  await each("whole");
+  if (await page.isVisible("#timeline")) {
+    await drag(page, 0.3, 0.7);
+    seen.range = (await inUrl("range")).split("_").map(Number);
+    await each("inRange");
+    const last = page.locator("#lane-names button").last();
+    await last.click();
+    await inUrl("lanes");
+    Object.assign(seen, { thread: await last.textContent(), inThread: await weight("#total") });
+    await page.click("#zoom-time");
+    await page.click("#theme");
+    await inUrl("theme");
+    await page.reload();
+    await ready(page);
+    seen.afterReload = await weight("#total");
+  }
+  return { ...seen, images: await page.locator("img").count() };
+});

@@ -1,0 +1,24 @@
+// Prints how many milliseconds a page takes to draw, and to answer each of some selections.
+
+import { ready, withPage } from "./browser.js";
+
+await withPage(process.argv[2], async (page) => {
+  await ready(page);
+  const drawn = await page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now())))));
+  const length = await page.evaluate(() => {
+    document.querySelector("#stacks").scrollIntoView({ block: "end" });
+    Object.assign(document.querySelector("#to"), { value: 1e6 }).dispatchEvent(new Event("change"));
+    return Number(document.querySelector("#to").value);
+  });
+  const selections = [];
+  for (let turn = 1; turn <= 9; turn++) {
+    const select = (from) =>
+      new Promise((done) => {
+        const start = performance.now();
+        Object.assign(document.querySelector("#from"), { value: from }).dispatchEvent(new Event("change"));
+        requestAnimationFrame(() => setTimeout(() => done(performance.now() - start)));
+      });
+    selections.push(await page.evaluate(select, (length * turn) / 20));
+  }
+  return { drawn, selections };
+});
