@@ -1,11 +1,12 @@
-//! The Debian packages that tests and benchmarks use.
+//! The packages that tests and benchmarks use.
 
 use std::process::Command;
 
-use crate::{output_of, run};
+use crate::{output_of, root, run};
 
-pub(crate) const FOR_TESTS: [&str; 13] = [
+pub(crate) const FOR_TESTS: [&str; 18] = [
     "binutils",
+"chromium", "fonts-dejavu-core", "golang-go", "linux-perf", "python3-venv",
     "dwz",
     "g++",
     "gcc",
@@ -19,7 +20,7 @@ pub(crate) const FOR_TESTS: [&str; 13] = [
     "valgrind",
     "xz-utils",
 ];
-pub(crate) const FOR_BENCHMARKS: [&str; 18] = [
+pub(crate) const FOR_BENCHMARKS: [&str; 19] = ["chromium",
     "g++",
     "gcc",
     "heaptrack",
@@ -65,4 +66,15 @@ pub(crate) fn install(packages: &[&str]) -> anyhow::Result<()> {
     };
     run(apt_get().arg("update"))?;
     run(apt_get().args(["install", "-y", "--no-install-recommends"]).args(missing))
+}
+
+/// The programs from npm and PyPI that open dwell's exports.
+pub(crate) fn install_readers() -> anyhow::Result<()> {
+    if output_of(Command::new("npm").arg("--version")).is_err() {
+        install(&["npm"])?;
+    }
+    let in_readers = |line: &str| run(Command::new("sh").args(["-c", line]).current_dir(root().join("xtask/readers")));
+    in_readers("test node_modules -nt package-lock.json || npm ci --silent --ignore-scripts")?;
+    in_readers("test -d .venv || python3 -m venv .venv")?;
+    in_readers(".venv/bin/pip install --quiet --disable-pip-version-check -r requirements.txt")
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use crate::{cargo, packages};
 
 /// The modules of the live suite that record programs.
-const TIMED_MODULES: [&str; 18] = [
+const TIMED_MODULES: [&str; 20] = [
     "accuracy::",
     "annotate::",
     "behaviour::",
@@ -23,6 +23,8 @@ const TIMED_MODULES: [&str; 18] = [
     "locks::",
     "mishaps::",
     "names::",
+    "page::",
+    "perf_data::",
     "phases::",
     "replay::",
     "stacks::",
@@ -34,6 +36,7 @@ const MOST_RETRIED: usize = 3;
 
 pub(crate) fn run(arguments: &[String]) -> anyhow::Result<()> {
     packages::install(&packages::FOR_TESTS)?;
+    packages::install_readers()?;
     let mut tests = cargo()
         .args(["test", "--workspace", "--locked", "--no-fail-fast"])
         .args(arguments)

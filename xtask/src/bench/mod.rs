@@ -7,6 +7,7 @@ mod findings;
 mod heap;
 mod programs;
 mod replay;
+mod sharing;
 mod stage;
 mod statistics;
 mod stream;
@@ -21,7 +22,7 @@ const DEFAULT_RUNS: usize = 7;
 
 type Part = (&'static str, fn(&Stage) -> anyhow::Result<()>);
 
-const PARTS: [Part; 23] = [
+const PARTS: [Part; 25] = [
     ("programs", programs::five_programs),
     ("interruptions", programs::interruptions),
     ("start", programs::start_up),
@@ -45,6 +46,8 @@ const PARTS: [Part; 23] = [
     ("player", replay::player),
     ("healthy", findings::on_healthy_programs),
     ("what-if", findings::predictions),
+("import", sharing::beside_perf_report),
+("page", sharing::page_at_scale),
 ];
 
 pub(crate) fn run(arguments: &[String]) -> anyhow::Result<()> {

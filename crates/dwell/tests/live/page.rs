@@ -1,0 +1,60 @@
+//! The page, in Chromium.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::lab::{Lab, assert_within, number};
+use crate::readers::{assert_quiet, in_browser};
+
+pub(crate) const HOSTILE: &str = "</script><img src=x onerror=alert(1)>";
+
+fn use_page(lab: &Lab, wanted: &str) -> Option<Value> {
+    let seen = in_browser(lab, "page.js", &["dwell.html", wanted])?;
+    assert_quiet(&seen);
+    assert_eq!(seen["images"], 0);
+    Some(seen)
+}
+
+#[test]
+fn what_the_page_sums_is_what_the_command_line_does() {
+    let lab = Lab::new();
+    let Some(user) = lab.any_user() else { return };
+    lab.compile("decoy.c", "decoy", &[]);
+    lab.record(user, &["--heap", "--", "./decoy"]);
+    lab.stdout(&["view", "--no-open"]);
+    let Some(seen) = use_page(&lab, "worker_computes") else { return };
+    let cpu = lab.folded("cpu");
+    assert_eq!(number(&seen["total"]), cpu.total());
+    assert_eq!(number(&seen["matched"]), cpu.through(&["worker_computes"]));
+    assert_eq!(seen["found"], serde_json::json!(["worker_computes"]));
+    let zoomed = seen["zoom"]["name"].as_str().unwrap();
+    assert_eq!(number(&seen["zoom"]["weight"]), cpu.sum(|frames| frames.last().unwrap() == zoomed));
+    assert_eq!(seen["zoomByKeys"], zoomed);
+    assert!(seen["code"].as_str().unwrap().contains("specimen.h"), "{}", seen["code"]);
+
+    let [from, to] = [0, 1].map(|end| format!("{}ns", seen["range"][end]));
+    for metric in ["cpu", "blocked", "wall", "path", "allocs", "alloc-bytes"] {
+        let shown = &seen["metrics"][metric];
+        assert_eq!(number(&shown["whole"]), lab.folded(metric).total(), "{metric}");
+        let in_range = lab.folded_with(&["--metric", metric, "--from", &from, "--to", &to]).total();
+        assert_within(0.001, number(&shown["inRange"]) + 1.0, in_range + 1.0, metric);
+    }
+    assert_eq!(seen["afterReload"], seen["inThread"]);
+}
+
+#[test]
+fn a_hostile_name_stays_text_in_a_page_and_in_a_diff() {
+    let lab = Lab::new();
+    fs::write(lab.path("a"), format!("main;{HOSTILE} 300\nmain;<!--<script> 100\n")).unwrap();
+    fs::write(lab.path("b"), format!("main;{HOSTILE} 900\nmain;<!--<script> 50\n")).unwrap();
+    for (arguments, total, matched) in [
+        (&["export", "--format", "html", "-i", "a"][..], 400.0, 300.0),
+        (&["diff", "a", "b", "--html"], 950.0, 900.0),
+    ] {
+        lab.stdout(&[arguments, &["-o", "dwell.html"]].concat());
+        let Some(seen) = use_page(&lab, "onerror") else { return };
+        assert_eq!((number(&seen["total"]), number(&seen["matched"])), (total, matched));
+        assert_eq!(seen["found"][0], HOSTILE);
+    }
+}
