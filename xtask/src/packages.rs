@@ -6,7 +6,11 @@ use crate::{output_of, root, run};
 
 pub(crate) const FOR_TESTS: [&str; 18] = [
     "binutils",
-"chromium", "fonts-dejavu-core", "golang-go", "linux-perf", "python3-venv",
+    "chromium",
+    "fonts-dejavu-core",
+    "golang-go",
+    "linux-perf",
+    "python3-venv",
     "dwz",
     "g++",
     "gcc",
@@ -20,7 +24,8 @@ pub(crate) const FOR_TESTS: [&str; 18] = [
     "valgrind",
     "xz-utils",
 ];
-pub(crate) const FOR_BENCHMARKS: [&str; 19] = ["chromium",
+pub(crate) const FOR_BENCHMARKS: [&str; 19] = [
+    "chromium",
     "g++",
     "gcc",
     "heaptrack",
@@ -73,7 +78,9 @@ pub(crate) fn install_readers() -> anyhow::Result<()> {
     if output_of(Command::new("npm").arg("--version")).is_err() {
         install(&["npm"])?;
     }
-    let in_readers = |line: &str| run(Command::new("sh").args(["-c", line]).current_dir(root().join("xtask/readers")));
+    let in_readers = |line: &str| {
+        run(Command::new("sh").args(["-c", line]).current_dir(root().join("xtask/readers")))
+    };
     in_readers("test node_modules -nt package-lock.json || npm ci --silent --ignore-scripts")?;
     in_readers("test -d .venv || python3 -m venv .venv")?;
     in_readers(".venv/bin/pip install --quiet --disable-pip-version-check -r requirements.txt")

@@ -94,7 +94,8 @@ export class Gauges {
       context.fillStyle = colour("line");
       context.fillRect(Math.round(scale.xOf(time)), 2, 1, this.height);
       context.fillStyle = colour("quiet");
-      context.fillText(`${(time / 1e9).toFixed(Math.max(0, 9 - Math.floor(Math.log10(step))))} s`, scale.xOf(time) + 4, 8);
+      const label = `${(time / 1e9).toFixed(Math.max(0, 9 - Math.floor(Math.log10(step))))} s`;
+      if (scale.xOf(time) + 4 + context.measureText(label).width <= scale.xOf(scale.end)) context.fillText(label, scale.xOf(time) + 4, 8);
     }
   }
 

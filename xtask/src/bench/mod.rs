@@ -46,8 +46,8 @@ const PARTS: [Part; 25] = [
     ("player", replay::player),
     ("healthy", findings::on_healthy_programs),
     ("what-if", findings::predictions),
-("import", sharing::beside_perf_report),
-("page", sharing::page_at_scale),
+    ("import", sharing::beside_perf_report),
+    ("page", sharing::page_at_scale),
 ];
 
 pub(crate) fn run(arguments: &[String]) -> anyhow::Result<()> {

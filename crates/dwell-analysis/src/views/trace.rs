@@ -226,9 +226,15 @@ pub fn series(selection: &Selection<'_>, most: u64) -> Vec<Series> {
         for (gauge, rate) in
             rates.into_iter().filter(|&(gauge, _)| gauge == Gauge::Cpus || profile.is_live())
         {
+            // The estimated cost of one thread's switch can overlap another's run on the same CPU.
+            let most = profile
+                .setup
+                .cpus
+                .filter(|_| gauge == Gauge::Cpus)
+                .map_or(f64::MAX, |cpus| cpus.max(profile.cpus_used).into());
             all.push(Series {
                 gauge,
-                levels: steps.iter().map(|step| (step.time, rate(step))).collect(),
+                levels: steps.iter().map(|step| (step.time, rate(step).min(most))).collect(),
             });
         }
     }

@@ -63,7 +63,8 @@ pub fn write(
     add_markers(selection, |thread, marker| {
         tracks.entry(Some(thread)).or_default().markers.push(marker)
     });
-    let setup = profile.setup();
+    let (setup, is_cpu_time) =
+        (profile.setup(), metric == Metric::Cpu && unit == Unit::Nanoseconds);
     let field =
         |key, label| json!({ "key": key, "label": label, "format": "string", "searchable": true });
     let schema = |name, display: &[&str]| {
@@ -80,6 +81,7 @@ pub fn write(
         "interval": if setup.period > Nanos::ZERO { millis(setup.period) } else { 1.0 },
         "startTime": setup.started_unix_seconds.unwrap_or(0) as f64 * 1e3,
         "oscpu": format!("Linux {}", setup.kernel),
+        "sampleUnits": is_cpu_time.then(|| json!({ "time": "ms", "eventDelay": "ms", "threadCPUDelta": "ns" })),
         "processType": 0,
         "stackwalk": 1,
         "symbolicated": true,
@@ -95,7 +97,7 @@ pub fn write(
     for (id, track) in tracks {
         let lane =
             id.and_then(|id| lanes.get(lanes.binary_search_by_key(&id, |lane| lane.thread).ok()?));
-        let thread = json::merge([identity(lane), contents(profile, track, unit)]);
+        let thread = json::merge([identity(lane), contents(profile, track, unit, is_cpu_time)]);
         write!(out, "{}{thread}", if first_pid.is_some() { "," } else { "" })?;
         first_pid.get_or_insert_with(|| thread["pid"].clone());
     }
@@ -176,23 +178,34 @@ fn identity(lane: Option<&Lane>) -> Value {
     })
 }
 
-fn contents(profile: &Profile, Track { mut entries, markers }: Track<'_>, unit: Unit) -> Value {
+fn contents(
+    profile: &Profile,
+    Track { mut entries, markers }: Track<'_>,
+    unit: Unit,
+    is_cpu_time: bool,
+) -> Value {
     let (symbols, mut tree, mut strings) =
         (profile.symbols(), StackTree::default(), IndexSet::new());
-    let time_of = |entry: &Entry| entry.span.unwrap_or_default().start;
+    // The profiler takes a sample's CPU time to lie before it.
+    let time_of = |entry: &Entry| {
+        entry.span.map_or(Nanos::ZERO, |span| if is_cpu_time { span.end } else { span.start })
+    };
     entries.sort_by_key(time_of);
     let (weight_type, divisor) = match unit {
         Unit::Nanoseconds => ("tracing-ms", 1e6),
         Unit::Bytes => ("bytes", 1.0),
         Unit::Count { decimals } => ("samples", 10_f64.powi(decimals as i32)),
     };
-    let samples = json!({
+    let mut samples = json!({
         "length": entries.len(),
         "stack": json::list(&entries, |entry| tree.add(symbols, None, entry.charge).into()),
         "time": json::list(&entries, |entry| millis(time_of(entry)).into()),
         "weight": json::list(&entries, |entry| (entry.weight.total as f64 / divisor).into()),
         "weightType": weight_type,
     });
+    if is_cpu_time {
+        samples["threadCPUDelta"] = json::list(&entries, |entry| entry.weight.total.into());
+    }
     let labels = IndexSet::<u32>::from_iter(tree.nodes.iter().map(|node| node.label));
     let function = |label: &u32| &symbols.functions()[*label as usize];
     let category =

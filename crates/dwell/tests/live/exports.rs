@@ -36,7 +36,8 @@ fn go_reads_pprof() {
         assert!(top.contains(&format!("of {}ns total", ours["total_ns"])), "{top}");
         let first = &rows(&ours)[0];
         let is_first = |line: &str| {
-            line.trim().starts_with(&format!("{}ns", first["self_ns"])) && line.contains(first["function"].as_str().unwrap())
+            line.trim().starts_with(&format!("{}ns", first["self_ns"]))
+                && line.contains(first["function"].as_str().unwrap())
         };
         assert!(top.lines().any(is_first), "{first}: {top}");
     }
@@ -59,8 +60,23 @@ fn the_firefox_profiler_reads_its_format() {
         return;
     }
     export(&lab, "firefox", "cpu");
-    let seen: Value = serde_json::from_str(&output_of(&lab, Command::new("node").arg(readers::path("firefox.js")).arg("out"))).unwrap();
-    crate::lab::assert_within(0.001, number(&seen["milliseconds"]) * 1e6, lab.folded("cpu").total(), "CPU time");
+    let seen: Value = serde_json::from_str(&output_of(
+        &lab,
+        Command::new("node").arg(readers::path("firefox.js")).arg("out"),
+    ))
+    .unwrap();
+    crate::lab::assert_within(
+        0.001,
+        number(&seen["milliseconds"]) * 1e6,
+        lab.folded("cpu").total(),
+        "CPU time",
+    );
+    crate::lab::assert_within(
+        5.0,
+        number(&seen["cpuMilliseconds"]),
+        number(&seen["milliseconds"]),
+        "its CPU graph",
+    );
     assert!(number(&seen["markers"]) > 0.0 && number(&seen["counters"]) > 0.0, "{seen}");
 }
 
@@ -86,14 +102,22 @@ fn duckdb_answers_the_query_of_the_manual() {
     let Some(recordings) = query("SELECT count(*), count(wall_ns) FROM recordings") else { return };
     assert_eq!(recordings, json!([[2, 1]]));
     for metric in ["cpu", "blocked", "wall", "path"] {
-        let sums = format!("SELECT sum(weight) FROM stacks WHERE metric = '{metric}' AND unit = 'ns'");
+        let sums =
+            format!("SELECT sum(weight) FROM stacks WHERE metric = '{metric}' AND unit = 'ns'");
         assert_eq!(number(&query(&sums).unwrap()[0][0]), lab.folded(metric).total(), "{metric}");
     }
-    assert_eq!(number(&query("SELECT sum(length_ns) FROM states").unwrap()[0][0]), lab.folded("wall").total());
+    assert_eq!(
+        number(&query("SELECT sum(length_ns) FROM states").unwrap()[0][0]),
+        lab.folded("wall").total()
+    );
     let manual = include_str!("../../../../docs/formats.md");
-    let answer = query(manual.split("```sql").nth(1).unwrap().split("```").next().unwrap()).unwrap();
+    let answer =
+        query(manual.split("```sql").nth(1).unwrap().split("```").next().unwrap()).unwrap();
     let path = lab.report(&["path"]);
-    assert_eq!((&answer[0][0], number(&answer[0][2])), (&rows(&path)[0]["function"], number(&rows(&path)[0]["self_ns"])));
+    assert_eq!(
+        (&answer[0][0], number(&answer[0][2])),
+        (&rows(&path)[0]["function"], number(&rows(&path)[0]["self_ns"]))
+    );
 }
 
 #[test]
@@ -115,5 +139,8 @@ fn completions_and_the_man_page_know_the_commands() {
     let script = ". ./completions; COMP_WORDS=(dwell report wa); COMP_CWORD=2; _dwell dwell wa report; echo ${COMPREPLY[@]}";
     assert_eq!(output_of(&lab, Command::new("bash").args(["-c", script])), "waits wakeups\n");
     let page = lab.stdout(&["man"]);
-    assert!(page.contains(".TH") && page.contains("annotate") && page.contains(r"\-\-heap"), "{page}");
+    assert!(
+        page.contains(".TH") && page.contains("annotate") && page.contains(r"\-\-heap"),
+        "{page}"
+    );
 }

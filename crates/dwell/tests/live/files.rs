@@ -17,7 +17,7 @@ fn a_bad_recording_gets_one_line_that_names_the_cause() {
     };
     let files = [
         ("empty", Vec::new(), "is empty"),
-        ("foreign", b"PERFILE2 and more".to_vec(), "not a dwell recording"),
+        ("foreign", b"\x7fELF and more".to_vec(), "not a dwell recording"),
         ("damaged", changed(70, !VERSION_1[70]), "damaged at byte 12"),
         ("newer", changed(8, 99), "format version 99"),
         ("stub", VERSION_1[..20].to_vec(), "cut short before"),

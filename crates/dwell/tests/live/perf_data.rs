@@ -17,11 +17,20 @@ fn public_samples_have_their_expected_figures() {
         let summary = lab.report(&["summary", "-i", samples.join(fields[0]).to_str().unwrap()]);
         assert_eq!(summary["samples"].to_string(), fields[2], "{}", fields[0]);
         let mut commands = std::collections::HashMap::<String, f64>::new();
-        for event in summary["events"].as_array().unwrap().iter().filter(|event| event["samples"] != 0) {
+        for event in
+            summary["events"].as_array().unwrap().iter().filter(|event| event["samples"] != 0)
+        {
             let file = samples.join(fields[0]);
-            let of_event = lab.report(&["summary", "-i", file.to_str().unwrap(), "--event", event["name"].as_str().unwrap()]);
+            let of_event = lab.report(&[
+                "summary",
+                "-i",
+                file.to_str().unwrap(),
+                "--event",
+                event["name"].as_str().unwrap(),
+            ]);
             for command in of_event["commands"].as_array().unwrap() {
-                *commands.entry(command["name"].as_str().unwrap().into()).or_default() += number(&command["samples"]);
+                *commands.entry(command["name"].as_str().unwrap().into()).or_default() +=
+                    number(&command["samples"]);
             }
         }
         assert_eq!(commands[fields[3]].to_string(), fields[4], "{}: {commands:?}", fields[0]);
@@ -33,7 +42,16 @@ fn record_with_perf(lab: &Lab, options: &[&str], command: &[&str]) -> Option<()>
     let user = lab.any_user().filter(|_| is_installed("perf"))?;
     let _ = fs::remove_file(lab.path("perf.data"));
     let mut perf = lab.command(user, "perf");
-    perf.args(["record", "--no-bpf-event", "-N", "-e", "cpu-clock:u", "-F", "999", "--user-callchains"]);
+    perf.args([
+        "record",
+        "--no-bpf-event",
+        "-N",
+        "-e",
+        "cpu-clock:u",
+        "-F",
+        "999",
+        "--user-callchains",
+    ]);
     if options.ends_with(&["-"]) {
         perf.stdout(File::create(lab.path("perf.data")).unwrap());
     }
@@ -46,20 +64,38 @@ fn record_with_perf(lab: &Lab, options: &[&str], command: &[&str]) -> Option<()>
 fn fresh_files_have_the_weights_that_perf_reports() {
     let lab = Lab::new();
     lab.compile("decoy.c", "decoy", &["-fno-omit-frame-pointer"]);
-    let ways: [&[&str]; 4] =
-        [&["-g"], &["--call-graph", "dwarf"], &["--call-graph", "dwarf", "-z"], &["--call-graph", "dwarf", "-o", "-"]];
+    let ways: [&[&str]; 4] = [
+        &["-g"],
+        &["--call-graph", "dwarf"],
+        &["--call-graph", "dwarf", "-z"],
+        &["--call-graph", "dwarf", "-o", "-"],
+    ];
     for options in ways {
         if record_with_perf(&lab, options, &["sh", "-c", "exec ./decoy > /dev/null"]).is_none() {
             return;
         }
         let mut report = lab.command(User::Root, "perf");
-        report.args("report -f -i perf.data --stdio -q --no-children --no-inline -g none -F period,dso,sym".split(' '));
+        report.args(
+            "report -f -i perf.data --stdio -q --no-children --no-inline -g none -F period,dso,sym"
+                .split(' '),
+        );
         let report = text(&report.output().unwrap().stdout);
-        let theirs = Vec::from_iter(report.lines().map(|line| Vec::from_iter(line.split_whitespace())).filter(|words| words.len() >= 4));
+        let theirs = Vec::from_iter(
+            report
+                .lines()
+                .map(|line| Vec::from_iter(line.split_whitespace()))
+                .filter(|words| words.len() >= 4),
+        );
         let weight = |words: &Vec<&str>| words[0].parse::<f64>().unwrap();
         let ours = lab.report(&["cpu", "-i", "perf.data", "--no-inline"]);
-        assert_eq!(number(&ours["total_ns"]), theirs.iter().map(weight).sum::<f64>(), "{options:?}");
-        let own = Vec::from_iter(theirs.iter().filter(|words| words[1] == "decoy" && weight(words) > 2e7));
+        assert_eq!(
+            number(&ours["total_ns"]),
+            theirs.iter().map(weight).sum::<f64>(),
+            "{options:?}"
+        );
+        let own = Vec::from_iter(
+            theirs.iter().filter(|words| words[1] == "decoy" && weight(words) > 2e7),
+        );
         assert!(!own.is_empty(), "{report}");
         for words in own {
             let name = words[3].split('.').next().unwrap();
@@ -67,10 +103,14 @@ fn fresh_files_have_the_weights_that_perf_reports() {
             assert_eq!(number(&row["self_ns"]), weight(words), "{options:?} {name}");
         }
         if options.contains(&"dwarf") {
-            lab.folded_with(&["-i", "perf.data"]).assert_reached("main_computes", &["_start", "main", "main_computes"]);
+            lab.folded_with(&["-i", "perf.data"])
+                .assert_reached("main_computes", &["_start", "main", "main_computes"]);
         }
     }
-    let piped = lab.dwell(User::Root, &["import", "-"]).stdin(File::open(lab.path("perf.data")).unwrap()).status();
+    let piped = lab
+        .dwell(User::Root, &["import", "-"])
+        .stdin(File::open(lab.path("perf.data")).unwrap())
+        .status();
     assert!(piped.unwrap().success());
     assert_eq!(lab.folded("cpu").total(), lab.folded_with(&["-i", "perf.data"]).total());
 }
@@ -83,12 +123,20 @@ fn switch_records_give_a_ledger_and_other_views_say_what_is_missing() {
         return;
     }
     let threads = lab.report(&["threads", "-i", "perf.data"]);
-    let main = rows(&threads).iter().filter(|row| row["pid"] == row["tid"]).min_by_key(|row| row["start_ns"].as_u64()).unwrap();
+    let main = rows(&threads)
+        .iter()
+        .filter(|row| row["pid"] == row["tid"])
+        .min_by_key(|row| row["start_ns"].as_u64())
+        .unwrap();
     let parts = ["cpu_ns", "runnable_ns", "blocked_ns", "unknown_ns"].map(|key| number(&main[key]));
     assert_within(0.1, parts.iter().sum(), number(&main["lifetime_ns"]), "the ledger");
     assert!(parts[2] > 250e6, "the main thread waits for a child that sleeps: {main}");
     for view in ["path", "locks", "heap", "faults", "findings"] {
         let output = lab.run(&["report", view, "-i", "perf.data"]);
-        assert!(output.status.code() == Some(1) && text(&output.stderr).contains("import"), "{view}: {}", text(&output.stderr));
+        assert!(
+            output.status.code() == Some(1) && text(&output.stderr).contains("import"),
+            "{view}: {}",
+            text(&output.stderr)
+        );
     }
 }

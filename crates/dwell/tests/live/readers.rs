@@ -21,13 +21,22 @@ pub(crate) fn has(name: &str) -> bool {
 
 pub(crate) fn output_of(lab: &Lab, command: &mut Command) -> String {
     let output = command.current_dir(lab.path("")).output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}{}", text(&output.stdout), text(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}{}",
+        text(&output.stdout),
+        text(&output.stderr)
+    );
     text(&output.stdout)
 }
 
 pub(crate) fn in_browser(lab: &Lab, script: &str, arguments: &[&str]) -> Option<Value> {
     (is_installed("chromium") && has("node_modules")).then(|| {
-        serde_json::from_str(&output_of(lab, Command::new("node").arg(path(script)).args(arguments))).unwrap()
+        serde_json::from_str(&output_of(
+            lab,
+            Command::new("node").arg(path(script)).args(arguments),
+        ))
+        .unwrap()
     })
 }
 
@@ -40,5 +49,8 @@ pub(crate) fn in_python(lab: &Lab, script: &str, arguments: &[&str]) -> Option<V
 
 #[track_caller]
 pub(crate) fn assert_quiet(seen: &Value) {
-    assert_eq!((&seen["errors"], &seen["requests"]), (&Value::Array(Vec::new()), &Value::Array(Vec::new())));
+    assert_eq!(
+        (&seen["errors"], &seen["requests"]),
+        (&Value::Array(Vec::new()), &Value::Array(Vec::new()))
+    );
 }

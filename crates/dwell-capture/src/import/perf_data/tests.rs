@@ -33,14 +33,13 @@ fn sample(id: u64, time: u64, period: u64) -> Vec<u8> {
 
 fn compressed(records: &[u8], part_size: usize) -> Vec<u8> {
     let packed = zstd::encode_all(records, 1).unwrap();
-    let wrap = |part: &[u8]| {
-        [&(81 | (part.len() as u64 + 8) << 48).to_ne_bytes(), part].concat()
-    };
+    let wrap = |part: &[u8]| [&(81 | (part.len() as u64 + 8) << 48).to_ne_bytes(), part].concat();
     packed.chunks(part_size).flat_map(wrap).collect()
 }
 
 fn file(records: &[Vec<u8>]) -> Vec<u8> {
-    [MAGIC, &16_u64.to_ne_bytes(), &event(1, PERF_COUNT_HW_CPU_CYCLES, FIELDS), &records.concat()].concat()
+    [MAGIC, &16_u64.to_ne_bytes(), &event(1, PERF_COUNT_HW_CPU_CYCLES, FIELDS), &records.concat()]
+        .concat()
 }
 
 /// With the event and the weight of each sample.
@@ -52,7 +51,9 @@ fn read(bytes: &[u8]) -> Result<(Definitions, Vec<(u64, Option<u64>)>), ImportEr
     let mut samples = Vec::new();
     reader
         .read_events(&recording.definitions, Span::ALL, |events, _| {
-            samples.extend(events.samples.iter().map(|sample| (u64::from(sample.event), sample.weight)))
+            samples.extend(
+                events.samples.iter().map(|sample| (u64::from(sample.event), sample.weight)),
+            )
         })
         .unwrap();
     Ok((recording.definitions, samples))
