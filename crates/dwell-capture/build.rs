@@ -1,4 +1,4 @@
-//! Compiles the agent into the library that dwell carries inside itself.
+//! Compiles the agent into the two libraries that dwell carries inside itself.
 //!
 //! A nested cargo build would not survive `cargo package`, so this calls rustc on the three crates' sources.
 //! Their build scripts say where those are.
@@ -34,17 +34,19 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     compile("dwell_stream", &["--crate-type=rlib"])?;
     compile("dwell_wire", &["--crate-type=rlib"])?;
-    compile(
-        "dwell_agent",
-        &[
-            "--crate-type=cdylib",
-            "--cfg=preloaded",
-            "--extern=dwell_stream",
-            "--extern=dwell_wire",
-            "-Clto=fat",
-            "-Cstrip=debuginfo",
-            // The agent edits its own symbol table, which must not share a page with code.
-            "-Clink-arg=-Wl,-z,separate-code,-Bsymbolic-functions,--build-id",
-        ],
-    )
+    let library = [
+        "--crate-type=cdylib",
+        "--cfg=preloaded",
+        "--extern=dwell_stream",
+        "--extern=dwell_wire",
+        "-Clto=fat",
+        "-Cstrip=debuginfo",
+        // The agent edits its own symbol table, which must not share a page with code.
+        "-Clink-arg=-Wl,-z,separate-code,-Bsymbolic-functions,--build-id",
+    ];
+    let heap = [r#"--cfg=without="timer""#, "-Cextra-filename=_heap"];
+    let timer =
+        [r#"--cfg=without="heap""#, "-Cextra-filename=_timer", "-Clink-arg=-Wl,-z,initfirst"];
+    compile("dwell_agent", &[library.as_slice(), &heap].concat())?;
+    compile("dwell_agent", &[library.as_slice(), &timer].concat())
 }

@@ -69,14 +69,10 @@ fn install() -> anyhow::Result<()> {
     };
     dwell(&["import", "stacks.folded"])?;
     ensure!(dwell(&["report", "cpu"])?.contains("work"), "the installed dwell does not work");
-    if dwell(&["doctor", "--json"])?.contains("\"access\": null") {
-        println!("SKIPPED the installed heap agent: the kernel refuses perf events");
-    } else {
-        dwell(&["record", "--heap", "--", "ls"])?;
-        ensure!(
-            dwell(&["report", "heap"])?.contains("malloc"),
-            "the installed heap agent does not work"
-        );
-    }
+    dwell(&["record", "--heap", "--", "ls"])?;
+    ensure!(
+        dwell(&["report", "heap"])?.contains("malloc"),
+        "the installed heap agent does not work"
+    );
     Ok(())
 }

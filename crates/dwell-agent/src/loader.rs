@@ -114,9 +114,17 @@ pub(crate) fn has_environment() -> bool {
 
 /// Not `getenv`, which shells replace with their own.
 pub(crate) fn variable(name: &str) -> Option<&'static CStr> {
-    // SAFETY: The environment is a list of C strings that ends with null, and no other thread exists yet.
+    // SAFETY: No other thread exists yet.
+    unsafe { variable_in(environ, name) }
+}
+
+/// # Safety
+///
+/// `list` must be null, or C strings that end with null and stay as they are.
+pub(crate) unsafe fn variable_in(list: *const *const c_char, name: &str) -> Option<&'static CStr> {
+    // SAFETY: The caller vouches for it.
     let entries = (0..).map_while(|index| unsafe {
-        Some(CStr::from_ptr(environ.as_ref().map(|_| *environ.add(index))?.as_ref()?))
+        Some(CStr::from_ptr(list.as_ref().map(|_| *list.add(index))?.as_ref()?))
     });
     let mut values = entries.filter_map(|entry| {
         entry.to_bytes_with_nul().strip_prefix(name.as_bytes())?.strip_prefix(b"=")

@@ -1,9 +1,9 @@
-//! What the agent keeps for each thread. It starts as zeros, and nothing runs when the thread ends.
+//! What a library keeps for each thread. It starts as zeros.
 
 use core::cell::{Cell, UnsafeCell};
 use core::mem::MaybeUninit;
 
-use dwell_stream::Writer;
+use dwell_stream::{Error, Writer};
 
 use crate::arch;
 
@@ -12,11 +12,15 @@ pub(crate) struct Thread {
     pub(crate) countdown: Cell<usize>,
     /// Zero until the first countdown has been drawn.
     pub(crate) random: Cell<u64>,
+    /// For the timer library: the thread's id, its timer's plus one, and where its stack is.
+    pub(crate) id: Cell<usize>,
+    pub(crate) timer: Cell<usize>,
+    pub(crate) stack: Cell<[usize; 2]>,
     /// Inside a hook. What the allocator or the agent allocates meanwhile is not the program's doing.
     is_busy: Cell<bool>,
-    pub(crate) has_writer: Cell<bool>,
+    has_writer: Cell<bool>,
     /// Only for whoever has set `is_busy`.
-    pub(crate) writer: UnsafeCell<MaybeUninit<Writer<'static>>>,
+    writer: UnsafeCell<MaybeUninit<Writer<'static>>>,
 }
 
 impl Thread {
@@ -35,6 +39,27 @@ impl Thread {
 }
 
 pub struct Busy(pub(crate) &'static Thread);
+
+impl Busy {
+    /// Passes the thread's writer to `send`. Without one, `connect` is asked for it, and told whether a fork lost it.
+    #[inline(always)]
+    pub(crate) fn with_writer(
+        &self,
+        connect: impl FnOnce(bool) -> Result<Writer<'static>, Error>,
+        send: impl FnOnce(&mut Writer<'static>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let Thread { has_writer, writer, .. } = self.0;
+        // SAFETY: `Busy` makes this the only reference to the writer, which is initialised if `has_writer`.
+        unsafe {
+            let slot = &mut *writer.get();
+            if !has_writer.get() || slot.assume_init_ref().is_inherited() {
+                slot.write(connect(has_writer.replace(false))?);
+                has_writer.set(true);
+            }
+            send(slot.assume_init_mut())
+        }
+    }
+}
 
 impl Drop for Busy {
     #[inline(always)]

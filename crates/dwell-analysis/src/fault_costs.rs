@@ -66,6 +66,7 @@ pub(crate) fn counts<'a>(
     mut visit: impl FnMut(Cost<'a>),
 ) -> Result<(), NoSuchData> {
     selection.require_live()?;
+    selection.require_perf_events()?;
     let profile = selection.profile;
     let period = profile.setup.minor_fault_period.ok_or(NoSuchData::NoFaults)?;
     let mut sampled = vec![0_u64; profile.definitions.processes.len()];

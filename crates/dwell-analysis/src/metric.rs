@@ -66,6 +66,14 @@ pub enum NoSuchData {
         "this perf.data does not say when threads slept; `perf record --switch-events` or `dwell record` does"
     )]
     NoSwitches,
+    #[error(
+        "the whole machine has no critical path and no findings; choose a process with --process"
+    )]
+    WholeMachine,
+    #[error(
+        "that needs perf events, and this recording has the `basic` access level; see `dwell doctor`"
+    )]
+    Basic,
     #[error("that needs samples of a clock, and these are of another event")]
     NoClock,
     #[error("this recording has no heap calls; `dwell record --heap -- COMMAND` records them")]
@@ -284,7 +292,12 @@ impl Selection<'_> {
     }
 
     pub(crate) fn require_path(&self) -> Result<(), NoSuchData> {
-        self.require(self.profile.has_path())
+        self.require_live()?;
+        self.has_path().then_some(()).ok_or(NoSuchData::WholeMachine)
+    }
+
+    pub(crate) fn require_perf_events(&self) -> Result<(), NoSuchData> {
+        if self.profile.is_polled() { Err(NoSuchData::Basic) } else { Ok(()) }
     }
 
     pub(crate) fn require_switches(&self) -> Result<(), NoSuchData> {

@@ -3,8 +3,8 @@
 use std::sync::OnceLock;
 
 use dwell_format::{
-    DataAccess, Definitions, ExactSample, HeapLevel, IoCount, MemoryLevel, Nanos, Outcome, Pid,
-    ProcessId, ResourceId, SampledEvent, Sampler, Setup, StringId, ThreadId, Tid, Transfer,
+    Access, DataAccess, Definitions, ExactSample, HeapLevel, IoCount, MemoryLevel, Nanos, Outcome,
+    Pid, ProcessId, ResourceId, SampledEvent, Sampler, Setup, StringId, ThreadId, Tid, Transfer,
 };
 
 use crate::blame::Bodies;
@@ -16,6 +16,7 @@ use crate::symbols::Symbols;
 use crate::table::Unit;
 use crate::timeline::{Charge, Pause, Placeholder, Slice, Timeline};
 
+const POLLING_ERROR: Nanos = Nanos::from_millis(4);
 const MANY_SWITCHES: usize = 500;
 const SHORT_SWITCH_INTERVAL: Nanos = Nanos::from_micros(200);
 
@@ -25,6 +26,8 @@ pub struct Profile {
     pub(crate) symbols: Symbols,
     pub(crate) bodies: Bodies,
     pub(crate) reading: Reading,
+    /// Later than zero where only the end was kept.
+    pub(crate) start: Nanos,
     pub(crate) end: Nanos,
     pub(crate) is_cut: bool,
     /// How many CPUs any thread ran on.
@@ -100,8 +103,14 @@ impl Profile {
         self.is_live() || self.setup.has_imported_switches
     }
 
-    pub fn has_path(&self) -> bool {
-        self.is_live()
+    /// Whether its switches are worked out from totals, so that they cannot be counted.
+    pub fn is_polled(&self) -> bool {
+        self.setup.access == Some(Access::Basic)
+    }
+
+    /// How far a switch may lie from its true time.
+    pub(crate) fn timing_error(&self) -> Nanos {
+        if self.is_polled() { POLLING_ERROR } else { Nanos::ZERO }
     }
 
     /// The event of a perf.data that stands in the place of CPU time.
@@ -123,8 +132,9 @@ impl Profile {
 
     /// Whether threads left their CPUs so often that recording them is likely to have cost much.
     pub fn is_slowed_by_recording(&self) -> bool {
-        self.switches() >= MANY_SWITCHES
-            && self.end.scaled(1, self.switches() as u64) < SHORT_SWITCH_INTERVAL
+        !self.is_polled()
+            && self.switches() >= MANY_SWITCHES
+            && (self.end - self.start).scaled(1, self.switches() as u64) < SHORT_SWITCH_INTERVAL
     }
 
     pub(crate) fn switches(&self) -> usize {

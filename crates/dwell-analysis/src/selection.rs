@@ -1,6 +1,6 @@
 //! The filters, which mean the same in every view.
 
-use dwell_format::{Nanos, ProcessId, Span, StringId, ThreadId};
+use dwell_format::{Nanos, ProcessId, Scope, Span, StringId, ThreadId};
 use regex::Regex;
 use rustc_hash::FxHashSet;
 
@@ -53,8 +53,8 @@ pub enum FilterError {
     NoSuchPhase(String, String),
     #[error("the phase does not occur within the other filters")]
     PhaseOutside,
-    #[error("the range lies outside the recording, which lasts {:.3} s", .0.0 as f64 / 1e9)]
-    EmptyRange(Nanos),
+    #[error("the range lies outside the recording, which goes from {:.3} s to {:.3} s", .0.0 as f64 / 1e9, .1.0 as f64 / 1e9)]
+    EmptyRange(Nanos, Nanos),
     #[error("no function matches --focus {0:?}")]
     NoFunction(String),
 }
@@ -94,14 +94,16 @@ pub struct Selection<'a> {
 impl<'a> Selection<'a> {
     pub fn new(profile: &'a Profile, filter: &Filter) -> Result<Self, FilterError> {
         let picks_threads = !(filter.processes.is_empty() && filter.threads.is_empty());
-        let range = filter.range().within(Span::new(Nanos::ZERO, profile.end));
-        let has_all_time =
-            filter.range() == Span::ALL && !picks_threads && filter.phases.is_empty();
+        let range = filter.range().within(Span::new(profile.start, profile.end));
+        let has_all_time = filter.range() == Span::ALL
+            && profile.start == Nanos::ZERO
+            && !picks_threads
+            && filter.phases.is_empty();
         if !has_all_time {
             if !profile.has_threads() {
                 return Err(FilterError::NoTimelines);
             } else if range.is_empty() {
-                return Err(FilterError::EmptyRange(profile.end));
+                return Err(FilterError::EmptyRange(profile.start, profile.end));
             }
         }
         let mut windows = Vec::new();
@@ -161,7 +163,7 @@ impl<'a> Selection<'a> {
             range,
             picks_threads,
             names_threads: !filter.threads.is_empty(),
-            is_whole: filter.is_empty(),
+            is_whole: filter.is_empty() && profile.start == Nanos::ZERO,
             has_all_time,
             times,
             occurrences,
@@ -188,6 +190,11 @@ impl<'a> Selection<'a> {
     /// How often the selected phases occur. Zero without a phase filter.
     pub fn occurrences(&self) -> usize {
         self.occurrences.len()
+    }
+
+    /// A whole machine has no end that it waits for, but each of its processes has.
+    pub fn has_path(&self) -> bool {
+        self.profile.is_live() && (self.profile.setup.scope != Scope::Machine || self.picks_threads)
     }
 
     pub fn is_whole(&self) -> bool {

@@ -9,6 +9,7 @@ use dwell_format::FileAddress;
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
 use crate::code::InstructionSet;
+use crate::go::GoTable;
 use crate::mapped::MappedFile;
 use crate::unwind::cfi::{self, CfiSections};
 
@@ -53,6 +54,8 @@ pub struct Image {
     instruction_set: Option<InstructionSet>,
     segments: Vec<Segment>,
     linkage_tables: Vec<Range<u64>>,
+    /// The offsets of a Go program's table of functions, and the address of its code.
+    go_table: Option<(Range<usize>, u64)>,
     pub(crate) cfi: CfiSections,
 }
 
@@ -89,6 +92,7 @@ impl Image {
             },
             segments: segments.collect(),
             linkage_tables: linkage_tables.collect(),
+            go_table: GoTable::find(&elf),
             cfi: CfiSections::find(&elf),
             bytes,
         })
@@ -153,6 +157,18 @@ impl Image {
             symbol.is_definition() && symbol.name().is_ok_and(|name| names.contains(&name))
         })?;
         Some(symbol.address()..symbol.address().saturating_add(symbol.size()))
+    }
+
+    /// A debug file has none.
+    pub fn has_code(&self) -> bool {
+        self.elf()
+            .and_then(|elf| elf.section_by_name(".text").map(|text| text.file_range().is_some()))
+            .unwrap_or(true)
+    }
+
+    pub(crate) fn go_table(&self) -> Option<GoTable<'_>> {
+        let (offsets, text) = self.go_table.clone()?;
+        GoTable::new(self.bytes().get(offsets)?, text)
     }
 
     pub fn has_section(&self, name: &str) -> bool {

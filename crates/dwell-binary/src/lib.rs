@@ -4,6 +4,7 @@
 
 pub mod arch;
 pub mod code;
+mod go;
 mod image;
 #[allow(unsafe_code)]
 mod mapped;
@@ -14,6 +15,7 @@ mod unwind;
 
 pub use image::{Image, ImageError};
 pub use parts::parts_of;
+pub use symbols::debug_file::{DebugPlaces, paths_by_build_id};
 pub use symbols::entries::Entry;
 pub use symbols::kernel::KernelSymbols;
 pub use symbols::{Function, ModuleSymbols, Named, SymbolStore};

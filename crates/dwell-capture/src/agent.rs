@@ -1,6 +1,6 @@
-//! Puts the agent where the dynamic loader can read it.
+//! Puts dwell's libraries where the dynamic loader can read them.
 //!
-//! The file outlives the recording. A process that the program leaves behind still has it in `LD_PRELOAD`,
+//! A file outlives the recording. A process that the program leaves behind still has it in `LD_PRELOAD`,
 //! and the loader would complain on its standard error.
 
 use std::ffi::OsString;
@@ -11,30 +11,33 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::StatVfsMountFlags;
 
-const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libdwell_agent.so"));
+pub(crate) const HEAP: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libdwell_agent_heap.so"));
+pub(crate) const TIMER: &[u8] =
+    include_bytes!(concat!(env!("OUT_DIR"), "/libdwell_agent_timer.so"));
 const FILE_PREFIX: &str = "libdwell-agent-";
 
 pub fn is_agent(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(FILE_PREFIX.as_bytes()))
 }
 
-/// The value of `LD_PRELOAD`. The agent comes first, so that it stands before the user's own allocator.
-pub(crate) fn preload_list() -> io::Result<OsString> {
+pub(crate) fn extract(library: &[u8]) -> io::Result<PathBuf> {
     let directory = std::path::absolute(std::env::temp_dir())?
         .join(format!("dwell-{}", rustix::process::geteuid().as_raw()));
-    let mut list = OsString::from(extract_into(&directory).map_err(|error| {
-        let place = directory.display();
+    extract_into(&directory, library).map_err(|error| {
         io::Error::other(format!(
-            "cannot put the heap agent in {place}: {error}; set TMPDIR to another folder"
+            "cannot put dwell's library in {}: {error}; set TMPDIR to another folder",
+            directory.display()
         ))
-    })?);
-    if let Some(users) = std::env::var_os("LD_PRELOAD").filter(|users| !users.is_empty()) {
-        list.extend([":".into(), users]);
-    }
-    Ok(list)
+    })
 }
 
-fn extract_into(directory: &Path) -> io::Result<PathBuf> {
+/// The value of `LD_PRELOAD`. dwell's libraries come first, so that they stand before the user's own allocator.
+pub(crate) fn preload_list(libraries: Vec<PathBuf>) -> OsString {
+    let users = std::env::var_os("LD_PRELOAD").filter(|users| !users.is_empty());
+    Vec::from_iter(libraries.into_iter().map(OsString::from).chain(users)).join(":".as_ref())
+}
+
+fn extract_into(directory: &Path, library: &[u8]) -> io::Result<PathBuf> {
     if directory.as_os_str().as_encoded_bytes().iter().any(|byte| b" :$".contains(byte)) {
         return Err(io::Error::other(
             "LD_PRELOAD cannot hold a path with a space, a colon or a dollar sign",
@@ -51,10 +54,10 @@ fn extract_into(directory: &Path) -> io::Result<PathBuf> {
     if rustix::fs::statvfs(directory)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
         return Err(io::Error::other("its file system is mounted noexec"));
     }
-    let path = directory.join(format!("{FILE_PREFIX}{:08x}.so", crc32fast::hash(LIBRARY)));
-    if !fs::read(&path).is_ok_and(|bytes| bytes == LIBRARY) {
+    let path = directory.join(format!("{FILE_PREFIX}{:08x}.so", crc32fast::hash(library)));
+    if !fs::read(&path).is_ok_and(|bytes| bytes == library) {
         let mut file = tempfile::NamedTempFile::new_in(directory)?;
-        file.write_all(LIBRARY)?;
+        file.write_all(library)?;
         file.as_file().set_permissions(Permissions::from_mode(file_mode))?;
         file.persist(&path)?;
     }
@@ -68,11 +71,14 @@ mod tests {
     #[test]
     fn a_planted_link_or_library_is_not_used() {
         let scratch = tempfile::tempdir().unwrap();
-        let path = extract_into(&scratch.path().join("own")).unwrap();
+        let path = extract_into(&scratch.path().join("own"), HEAP).unwrap();
         fs::write(&path, "something else").unwrap();
-        assert_eq!(fs::read(extract_into(&scratch.path().join("own")).unwrap()).unwrap(), LIBRARY);
+        assert_eq!(
+            fs::read(extract_into(&scratch.path().join("own"), HEAP).unwrap()).unwrap(),
+            HEAP
+        );
         std::os::unix::fs::symlink("own", scratch.path().join("link")).unwrap();
-        assert!(extract_into(&scratch.path().join("link")).is_err());
-        assert!(extract_into(&scratch.path().join("a b")).is_err());
+        assert!(extract_into(&scratch.path().join("link"), HEAP).is_err());
+        assert!(extract_into(&scratch.path().join("a b"), HEAP).is_err());
     }
 }

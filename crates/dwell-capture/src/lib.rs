@@ -2,12 +2,14 @@
 //!
 //! A live recording flows through four stages: `perf` drains the kernel's rings, `watch` adds what only
 //! `/proc` can tell, `convert` unwinds and interns, and `dwell-format` writes. `lanes` reads
-//! what the program sends by itself, which joins the others in `convert`.
+//! what the program sends by itself, which joins the others in `convert`. Where perf events are refused,
+//! `poll` takes the place of `perf`.
 //!
 //! This crate is internal to dwell: its API may change in any release.
 
 mod agent;
 mod arch;
+mod census;
 mod convert;
 mod fingerprint;
 pub mod import;
@@ -15,8 +17,10 @@ mod lanes;
 pub mod machine;
 mod observation;
 mod perf;
+mod poll;
 mod session;
 mod stopwatch;
+pub mod symbolize;
 #[allow(unsafe_code)]
 mod sys;
 mod watch;
@@ -25,7 +29,7 @@ pub use agent::is_agent;
 pub use convert::Loaded;
 pub use fingerprint::{fingerprint, read_source};
 pub use session::{
-    Finished, HeapRecording, Listener, Options, Purpose, RecordError, record, run_beside,
+    Finished, HeapRecording, Listener, Options, Purpose, RecordError, Target, record, run_beside,
 };
 pub use stopwatch::{Invocation, Lap, Stopwatch};
 pub use sys::launch::{Status, become_command};

@@ -16,7 +16,7 @@ use crate::perf::tracefs::Tracefs;
 /// What `dwell doctor` reports.
 pub struct Machine {
     pub kernel: String,
-    /// The error is the kernel's refusal of any perf event.
+    /// The error is the kernel's refusal of any perf event, which leaves the `basic` level.
     pub access: io::Result<Access>,
     pub paranoia: Option<i64>,
     pub under_seccomp: bool,

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use dwell_binary::Registers;
 use dwell_format::{
-    Cause, Counter, IoCount, LossKind, MemoryLevel, Nanos, Pid, ResourceKind, RuntimeAddress, Tid,
+    Cause, Counter, IoCount, LossKind, MemoryLevel, Nanos, Pid, ResourceKind, RuntimeAddress,
+    State, Tid,
 };
 use syscalls::Sysno;
 
@@ -44,8 +45,25 @@ pub(crate) enum Fact {
         cpu: u32,
         preempted: bool,
     },
+    /// From the scheduler's totals, where there are no switch records. For `State::Exited`, an `Exited` follows.
+    Inferred {
+        state: State,
+        since: Nanos,
+        cpu: u32,
+    },
+    /// The thread's CPU time so far, as the kernel's ticks divide it.
+    Divided {
+        user: Nanos,
+        kernel: Nanos,
+    },
+    /// The timer library's rings take this much more of the process's memory.
+    RingGrew(i64),
+    /// The thread was there before the recording began.
+    Found(Box<Found>),
     Born {
         creator: Task,
+        /// It can be earlier than the observation.
+        at: Nanos,
     },
     Exited,
     Renamed {
@@ -123,6 +141,13 @@ impl Fact {
                 _ => 0,
             }
     }
+}
+
+#[derive(Debug)]
+pub(crate) struct Found {
+    pub(crate) name: String,
+    pub(crate) is_asleep: bool,
+    pub(crate) totals: SchedulerTotals,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -243,6 +268,7 @@ pub(crate) enum Object {
 pub(crate) struct SchedulerTotals {
     pub(crate) running: Nanos,
     pub(crate) waiting_for_cpu: Nanos,
+    pub(crate) arrivals: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -3,11 +3,13 @@
 use dwell_analysis::views::heap::{self, Fate, Heap, Unseen};
 use dwell_analysis::views::quality::Quality;
 use dwell_analysis::{Metric, Needs, Profile, Selection};
-use dwell_format::{BlindSpot, Ending, Nanos};
+use dwell_format::{BlindSpot, Ending, Nanos, Sampler, Scope};
 
 use crate::terminal::numbers::{self, counted, duration};
 use crate::words;
 
+const COARSE: &str = "At the `basic` level, states are worked out from totals read about once a millisecond. Sums of time \
+                      hold, but brief sleeps are merged, so their counts are too low, and wakers are guesses.";
 const NAMED_PROGRAMS: usize = 4;
 const NOTABLE_CUT_SHARE: f64 = 0.01;
 const NOTABLE_CPU_DISAGREEMENT: f64 = 0.03;
@@ -72,15 +74,31 @@ pub fn warnings(profile: &Profile, quality: &Quality) -> Vec<String> {
         && Nanos(ledger.0.abs_diff(kernel.0)) > CPU_NOISE
         && (ledger.share_of(kernel) - 1.0).abs() > NOTABLE_CPU_DISAGREEMENT
     {
-        let why =
-            if ledger > kernel { " It leaves out children that nobody waited for." } else { "" };
+        let why = match (profile.is_polled(), ledger > kernel) {
+            (true, _) => " Threads that lived for a millisecond or less are estimated or missing.",
+            (_, true) => " It leaves out children that nobody waited for.",
+            _ => "",
+        };
         warnings.push(format!(
             "The ledger has {} of CPU time where the kernel counted {}.{why}",
             duration(ledger),
             duration(kernel)
         ));
     }
-    match profile.outcome() {
+    if profile.is_polled() {
+        warnings.push(COARSE.to_owned());
+        warnings.extend(match quality.without_samples.as_slice() {
+            _ if profile.setup().sampler == Sampler::None && profile.setup().scope == Scope::Attached => {
+                Some("Without perf events, CPU time has stacks only in a command that dwell starts.".to_owned())
+            }
+            [] => None,
+            programs => Some(format!(
+                "Much of the CPU time of {} has no stacks: dwell's timer did not run there, as in a static or Go program.",
+                programs[..programs.len().min(NAMED_PROGRAMS)].join(", ")
+            )),
+        });
+    }
+    match profile.outcome().filter(|_| profile.setup().scope == Scope::Command) {
         Some(outcome) if outcome.exit_code.or(outcome.signal).is_none() => {
             warnings.push("The command ran on after the recording ended.".to_owned())
         }

@@ -56,13 +56,14 @@ pub fn text(selection: &Selection<'_>, width: usize) -> String {
         let peak = row.peak_rss_bytes.map(|bytes| {
             format!("{}{}", if row.is_peak_a_lower_bound { "≥" } else { "" }, numbers::bytes(bytes))
         });
-        let switches = count(row.voluntary_switches + row.forced_switches);
+        let [switches, migrations] =
+            [switches(row), row.migrations].map(|number| number.map_or(NOT_MEASURED.into(), count));
         let cells = [
             name(row),
             duration(row.cpu),
             format!("{:.2}", row.cpu.share_of(row.wall)),
             switches,
-            count(row.migrations),
+            migrations,
         ];
         table.row(
             cells
@@ -95,6 +96,10 @@ pub fn text(selection: &Selection<'_>, width: usize) -> String {
     screen.into_text()
 }
 
+fn switches(row: &StatRow) -> Option<u64> {
+    row.switches.map(|[voluntary, forced]| voluntary + forced)
+}
+
 fn counted(row: &StatRow, counter: Counter) -> String {
     row.counters.get(&counter).map_or(NOT_MEASURED.into(), |counted| {
         format!("{}{}", if counted.is_scaled { "~" } else { "" }, count(counted.value))
@@ -106,7 +111,11 @@ fn remarks(profile: &Profile, total: &StatRow, processes: &[StatRow]) -> Vec<&'s
     let sees_kernel = profile.setup().access == Some(Access::Full);
     let remarks = [
         (
-            !has_hardware,
+            profile.is_polled(),
+            "At the `basic` access level only the totals have switches and faults, and there are no hardware counts.",
+        ),
+        (
+            !has_hardware && !profile.is_polled(),
             "Cycles, instructions, branches and misses were not counted: this machine offers no hardware counters.",
         ),
         (
@@ -122,7 +131,7 @@ fn remarks(profile: &Profile, total: &StatRow, processes: &[StatRow]) -> Vec<&'s
             "A process's peak is its last reading before it exited, and the last row has the largest single peak.",
         ),
         (
-            !processes.is_empty(),
+            !processes.is_empty() && !profile.is_polled(),
             "A process's faults leave out some that the kernel takes on its behalf; the last row has them all.",
         ),
     ];
@@ -142,9 +151,9 @@ fn row_json(row: &StatRow) -> Value {
         "wall_ns": row.wall.0,
         "cpu_ns": row.cpu.0,
         "cpus_used": row.cpu.share_of(row.wall),
-        "switches": row.voluntary_switches + row.forced_switches,
-        "voluntary_switches": row.voluntary_switches,
-        "forced_switches": row.forced_switches,
+        "switches": switches(row),
+        "voluntary_switches": row.switches.map(|[voluntary, _]| voluntary),
+        "forced_switches": row.switches.map(|[_, forced]| forced),
         "migrations": row.migrations,
         "peak_rss_bytes": row.peak_rss_bytes,
         "peak_rss_is_lower_bound": row.is_peak_a_lower_bound,

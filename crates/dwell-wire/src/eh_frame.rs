@@ -1,13 +1,16 @@
 //! Reads one compact rule out of a loaded module's `.eh_frame`, without allocating.
 //!
-//! The agent can have no dependencies, so this follows only rbp, the return address and the frame address.
+//! The agent can have no dependencies, so this follows only the frame pointer, the return address and the frame address.
 //! A test in `dwell-binary` holds it against gimli on whole libraries.
 
-use crate::rule::Rule;
+use crate::rule::{Offsets, Rule};
 
-const RBP: u64 = 6;
-const RSP: u64 = 7;
-const RETURN_ADDRESS: u64 = 16;
+const IS_AARCH64: bool = cfg!(target_arch = "aarch64");
+const FRAME_POINTER: u64 = if IS_AARCH64 { 29 } else { 6 };
+const STACK_POINTER: u64 = if IS_AARCH64 { 31 } else { 7 };
+const RETURN_ADDRESS: u64 = if IS_AARCH64 { 30 } else { 16 };
+/// `mov x8, #139; svc #0`. The kernel's return from a signal handler has no unwind rules on aarch64.
+const SIGNAL_RETURN: [u8; 8] = [0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
 /// Offsets of 4 signed bytes from the header, which is what every linker writes.
 const TABLE_ENCODING: u8 = 0x3b;
 const OP_BREG_RBP: u8 = 0x76;
@@ -16,6 +19,11 @@ const REMEMBERED_ROWS: usize = 4;
 
 /// `module` is the module as loaded. `header` is the offset of `.eh_frame_hdr` in it, and `code` of an instruction.
 pub fn rule_at(module: &[u8], header: usize, code: usize) -> Rule {
+    if IS_AARCH64
+        && module.get(code.wrapping_add(1)..).is_some_and(|next| next.starts_with(&SIGNAL_RETURN))
+    {
+        return Rule::Signal;
+    }
     find(module, header, code).unwrap_or(Rule::Missing)
 }
 
@@ -135,14 +143,14 @@ enum Base {
 struct Row {
     base: Base,
     offset: i64,
-    rbp: Saved,
+    frame_pointer: Saved,
     return_address: Saved,
 }
 
 impl Row {
     fn saved(&mut self, register: u64) -> Option<&mut Saved> {
         match register {
-            RBP => Some(&mut self.rbp),
+            FRAME_POINTER => Some(&mut self.frame_pointer),
             RETURN_ADDRESS => Some(&mut self.return_address),
             _ => None,
         }
@@ -154,21 +162,25 @@ impl Row {
 
     fn rule(self) -> Option<Rule> {
         let under = |offset: i64| u32::try_from(offset.checked_neg()?).ok();
-        match (self.return_address, self.base, self.rbp) {
+        match (self.return_address, self.base, self.frame_pointer) {
             (Saved::Undefined, ..) => Some(Rule::Outermost),
             (Saved::AtFrameAddressPlus(-8), Base::StoredAtRbpPlus(offset), Saved::AtRbp) => {
                 Some(Rule::Realigned { under: under(offset)? })
             }
-            (Saved::AtFrameAddressPlus(-8), Base::Register(base), rbp) => {
-                let saved_rbp = match rbp {
+            (Saved::AtFrameAddressPlus(slot), Base::Register(base), frame_pointer) => {
+                let frame_pointer = match frame_pointer {
                     Saved::Unchanged => 0,
                     Saved::AtFrameAddressPlus(offset @ ..0) => under(offset)?,
                     _ => return None,
                 };
-                let offset = u32::try_from(self.offset).ok()?;
+                let offsets = Offsets {
+                    frame: u32::try_from(self.offset).ok()?,
+                    return_address: under(slot)?,
+                    frame_pointer,
+                };
                 match base {
-                    RSP => Some(Rule::FromRsp { offset, saved_rbp }),
-                    RBP => Some(Rule::FromRbp { offset, saved_rbp }),
+                    STACK_POINTER => Some(Rule::FromStackPointer(offsets)),
+                    FRAME_POINTER => Some(Rule::FromFramePointer(offsets)),
                     _ => None,
                 }
             }
@@ -199,7 +211,7 @@ impl<'a> Common<'a> {
         let (mut encoding, mut is_signal_frame) = (0, false);
         for letter in letters {
             match letter {
-                b'z' => {}
+                b'z' | b'B' | b'G' => {}
                 b'R' => encoding = data.byte()?,
                 b'S' => is_signal_frame = true,
                 b'L' => _ = data.byte()?,
@@ -229,7 +241,8 @@ impl<'a> Common<'a> {
                 _ => u64::from(operation & 0x3f),
             };
             match operation {
-                0x00 => {}
+                // The second says whether a return address is signed, and the agent strips all of them.
+                0x00 | 0x2d => {}
                 0x40..=0x7f => advance = u64::from(operation & 0x3f),
                 0x02..=0x04 => advance = code.fixed(1 << (operation - 2))?,
                 0x80..=0xbf | 0x05 => {

@@ -2,7 +2,7 @@
 //!
 //! The recorder's hub carries `Settings`. Every message starts with a word of time, and its tag says what
 //! follows. `marks` is compiled into other people's programs, so it and the clock setting never change.
-//! `heap` is spoken only by the agent that the recorder brings.
+//! `heap` and `timer` are spoken only by the libraries that the recorder brings.
 //!
 //! This crate is internal to dwell: its API may change in any release.
 
@@ -12,6 +12,7 @@ pub mod eh_frame;
 pub mod heap;
 pub mod marks;
 pub mod rule;
+pub mod timer;
 
 use core::time::Duration;
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, ValueHint};
 use dwell_analysis::{Filter, Metric, Reading};
+use dwell_capture::{Options, Purpose, Target};
 use dwell_format::{Access, Nanos};
 use regex::Regex;
 
@@ -97,6 +98,9 @@ pub(crate) struct Program {
     /// Use no higher access level than this
     #[arg(long, value_name = "LEVEL", default_value = "full")]
     access: Level,
+    /// At the `basic` level, load no timer into the command; CPU time then has no stacks
+    #[arg(long)]
+    no_preload: bool,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
     pub(crate) command: Vec<OsString>,
@@ -106,13 +110,20 @@ pub(crate) struct Program {
 enum Level {
     Full,
     User,
+    Basic,
 }
 
 impl Program {
-    pub(crate) fn access(&self) -> Access {
-        match self.access {
+    /// The target is the command, unless there is another.
+    pub(crate) fn options(self, target: Option<Target>, purpose: Purpose) -> Options {
+        let access = match self.access {
             Level::Full => Access::Full,
             Level::User => Access::User,
+            Level::Basic => Access::Basic,
+        };
+        Options {
+            may_preload: !self.no_preload,
+            ..Options::new(target.unwrap_or(Target::Command(self.command)), purpose, access)
         }
     }
 }

@@ -16,7 +16,7 @@ use dwell_lab::replay::player;
 
 use commands::{
     annotate, bench, diff, doctor, export, import, manual, mark, prefetch, record, replay, report,
-    size, stat, view,
+    size, stat, symbolize, view,
 };
 
 #[global_allocator]
@@ -41,7 +41,7 @@ const EXAMPLES: &str = "Examples:
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a command, record it, and print the summary
+    /// Record a command, a running process or the machine, and print the summary
     #[command(after_help = record::EXAMPLES)]
     Record(record::Arguments),
     /// Show a view of a recording
@@ -80,6 +80,9 @@ enum Command {
     /// Write a recording in another tool's format
     #[command(after_help = export::EXAMPLES)]
     Export(export::Arguments),
+    /// Give a recording from another machine its names
+    #[command(after_help = symbolize::EXAMPLES)]
+    Symbolize(symbolize::Arguments),
     /// Show what this machine lets dwell do, and how to get the rest
     #[command(after_help = doctor::EXAMPLES)]
     Doctor(doctor::Arguments),
@@ -126,6 +129,7 @@ fn main() -> ExitCode {
         Command::Replay(arguments) => commands::with_own_status(replay::run(arguments)),
         Command::Import(arguments) => commands::with_own_status(import::run(&arguments)),
         Command::Export(arguments) => commands::with_own_status(export::run(arguments)),
+        Command::Symbolize(arguments) => commands::with_own_status(symbolize::run(arguments)),
         Command::Doctor(arguments) => commands::with_own_status(doctor::run(&arguments)),
         Command::View(arguments) => commands::with_own_status(view::run(arguments)),
         Command::Completions(arguments) => {

@@ -36,6 +36,14 @@ const KINDS: [Kind; 11] = [
     cpu_starved::KIND,
 ];
 
+/// These count switches or faults.
+const NEED_PERF_EVENTS: [&str; 4] = [
+    wakeup_storm::KIND.name,
+    thread_handoff::KIND.name,
+    cold_faults::KIND.name,
+    fault_contention::KIND.name,
+];
+
 /// Less than this is lost in the difference between two runs.
 const LEAST_COST: Nanos = Nanos::from_millis(10);
 
@@ -104,10 +112,14 @@ pub struct Findings {
 }
 
 pub fn findings(selection: &Selection<'_>) -> Result<Findings, NoSuchData> {
-    selection.require_live()?;
+    selection.require_path()?;
     let (inquiry, mut all) = (Inquiry::new(selection), Vec::new());
     let (mut checked, mut unchecked) = (Vec::new(), Vec::new());
     for Kind { name, least_share, blind_spot, find } in KINDS {
+        if selection.profile.is_polled() && NEED_PERF_EVENTS.contains(&name) {
+            unchecked.push((name, "needs perf events"));
+            continue;
+        }
         let found = find(&inquiry)
             .into_iter()
             .filter(|finding| least_share == 0.0 || inquiry.is_notable(finding.cost, least_share));

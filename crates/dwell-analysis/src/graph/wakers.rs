@@ -25,6 +25,8 @@ const TIMER_HEAD_START: Nanos = Nanos::from_micros(50);
 /// The list of a channel's peers may be this much older than its time says.
 const PEER_LIST_AGE: Nanos = Nanos::from_millis(25);
 const FINISHING_TIME: Nanos = Nanos::from_millis(1);
+/// The nearest turns are among the first in their heap.
+const MAX_LOOK_AHEAD: usize = 64;
 const MAX_GENERATIONS: usize = 8;
 
 /// A thread that is on a CPU, or lately was.
@@ -79,8 +81,25 @@ pub(crate) fn infer(profile: &mut Profile) {
                 .iter()
                 .copied()
                 .take_while(|other| other.ran_until >= pause.start.max(pause.ready - WORST_ERROR));
+            // Where times are estimates, the waker's run may have been placed just after the wake-up.
+            let is_soon = |turn: &&Reverse<(Nanos, bool, ThreadId, usize)>| {
+                turn.0.1 && turn.0.0 < time + profile.timing_error()
+            };
+            let soon = turns
+                .iter()
+                .take(if profile.is_polled() { MAX_LOOK_AHEAD } else { 0 })
+                .filter(is_soon);
+            let soon = Vec::from_iter(soon.map(|&Reverse((start, _, thread, _))| Candidate {
+                thread,
+                ran_until: start,
+                stopped_by_itself: true,
+            }));
             let candidates = on_cpu
-                .chain(lately.filter(|other| !running.contains(&other.thread)))
+                .chain(soon.iter().copied())
+                .chain(lately.filter(|other| {
+                    !running.contains(&other.thread)
+                        && soon.iter().all(|soon| soon.thread != other.thread)
+                }))
                 .filter(|other| other.thread != id);
             let waker = Sleep { profile, thread, pause: &pause, wait: profile.wait_of(&pause) }
                 .waker(candidates);
@@ -105,8 +124,10 @@ impl Sleep<'_> {
         let cause = self.wait.map_or(Cause::Unknown, |wait| wait.cause);
         let is_seen = self.wait.is_some() && !self.pause.is_stand_in;
         let timeout = self.wait.and_then(|wait| wait.timeout);
-        let has_expired =
-            timeout.map(|timeout| self.pause.start + timeout <= self.pause.end + TIMER_HEAD_START);
+        let has_expired = timeout.map(|timeout| {
+            self.pause.start + timeout
+                <= self.pause.end + TIMER_HEAD_START + self.profile.timing_error()
+        });
         if has_expired == Some(true)
             || cause == Cause::Timer && !(is_seen && has_expired == Some(false))
         {
@@ -156,7 +177,8 @@ impl Sleep<'_> {
     }
 
     fn joined_thread(&self, target: Option<ThreadId>) -> Option<ThreadId> {
-        let span = Span::new(self.pause.start - USUAL_ERROR, self.pause.end);
+        let span =
+            Span::new(self.pause.start - USUAL_ERROR, self.pause.end + self.profile.timing_error());
         match target {
             Some(target) => {
                 self.profile.thread(target).exit.filter(|&exit| exit <= span.end).map(|_| target)
@@ -175,8 +197,12 @@ impl Sleep<'_> {
 
     fn ended_child(&self, target: Option<ThreadId>) -> Option<ThreadId> {
         let (profile, pause) = (self.profile, self.pause);
-        let has_exited =
-            |thread: &ThreadId| profile.thread(*thread).exit.is_some_and(|exit| exit <= pause.end);
+        let has_exited = |thread: &ThreadId| {
+            profile
+                .thread(*thread)
+                .exit
+                .is_some_and(|exit| exit <= pause.end + profile.timing_error())
+        };
         if let Some(target) = target {
             return profile.family.of(profile.thread(target).process).last.filter(has_exited);
         }
@@ -255,7 +281,8 @@ impl Sleep<'_> {
         let (mut best, mut is_tied) = (None, false);
         for candidate in candidates {
             let Some(claim) = claim(self.profile.thread(candidate.thread)) else { continue };
-            let is_in_time = candidate.ran_until + USUAL_ERROR >= self.pause.ready;
+            let is_in_time = candidate.ran_until + USUAL_ERROR.max(self.profile.timing_error())
+                >= self.pause.ready;
             let closeness = (candidate.stopped_by_itself || !is_in_time)
                 .then(|| Reverse(candidate.ran_until.0.abs_diff(self.pause.ready.0)));
             // Of threads that are finishing together, the last one wakes whoever waits for them all.

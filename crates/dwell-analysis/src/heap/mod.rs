@@ -130,13 +130,16 @@ pub(crate) struct HeapSums {
     pub(crate) vanished: u64,
 }
 
+/// The last two are the phase, and the thread with its period.
+type ContextKey = (HeapId, Names, Option<usize>, Option<(ThreadId, u64)>);
+
 pub struct HeapLoader<'s, 'a> {
     selection: &'s mut Selection<'a>,
     sums: HeapSums,
     interval: u64,
     /// The present one, if times are kept.
     period: Option<u64>,
-    contexts: FxHashMap<(HeapId, Names, Option<usize>, Option<(ThreadId, u64)>), u32>,
+    contexts: FxHashMap<ContextKey, u32>,
     sites: FxHashMap<(u32, StackId), u32>,
 }
 

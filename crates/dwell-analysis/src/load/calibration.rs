@@ -8,7 +8,7 @@
 //!
 //! It uses only definitions, so a range of a recording is corrected just as the whole is.
 
-use dwell_format::{Account, Definitions, Nanos, Span, Teardown};
+use dwell_format::{Access, Account, Definitions, Nanos, Span, Teardown};
 
 use crate::timeline::{Activity, Charge, Claim, Pause, PauseKind, Placeholder, Timeline};
 
@@ -35,6 +35,8 @@ pub(super) struct Correction {
     /// For each arrival on a CPU.
     pub(super) switch_cost: Nanos,
     pub(super) stolen_share: Share,
+    /// At the `basic` level.
+    pub(super) kernel_share: Share,
     /// Whether the thread ended too soon to be read, and has the other threads' switch cost.
     is_assumed: bool,
     is_counted: bool,
@@ -69,6 +71,8 @@ impl Calibration {
                 .map_or(usual_switch_cost, |_| mean_switch_cost([account].into_iter()));
             (correction.is_assumed, correction.is_counted) =
                 (account.scheduler_running.is_none(), is_counted[process]);
+            correction.kernel_share =
+                Share { part: account.kernel_time, whole: account.user_time + account.kernel_time };
             if let Some(by_scheduler) = account.scheduler_running {
                 let part = account.checked_running - by_scheduler - account.scheduler_lag;
                 correction.stolen_share =
@@ -102,7 +106,10 @@ impl Calibration {
             .outcome
             .first()
             .and_then(|outcome| Some(outcome.user_time? + outcome.kernel_time?));
-        let mut left = kernel_total.filter(|_| definitions.losses.is_empty()).unwrap_or_default()
+        let is_polled = definitions.setup.iter().any(|setup| setup.access == Some(Access::Basic));
+        let mut left = kernel_total
+            .filter(|_| definitions.losses.is_empty() && !is_polled)
+            .unwrap_or_default()
             - counted_cpu;
         let mut weight_left: u64 = unfinished.iter().map(|&(.., weight)| weight).sum();
         unfinished.sort_by_key(|&(_, room, weight)| room.scaled(1, weight));

@@ -13,7 +13,7 @@
 
 use dwell_format::{Access, Nanos, Sampler, Setup, Span};
 
-use super::calibration::Share;
+use super::calibration::Correction;
 use crate::spans;
 use crate::symbols::Symbols;
 use crate::timeline::{Activity, Charge, Claim, CpuSample, Pause, Placeholder, Timeline};
@@ -55,12 +55,12 @@ impl Sampling<'_> {
         timeline: &Timeline,
         ticks: u64,
         cut_off: Nanos,
-        stolen_share: Share,
+        correction: &Correction,
     ) -> Vec<Claim> {
         let samples =
             timeline.samples_in(Span::new(timeline.life.start, timeline.life.end + Nanos(1)));
         let (count, running) = (samples.len() as u64, timeline.running_in(timeline.life));
-        let mut stolen = stolen_share.of(running);
+        let mut stolen = correction.stolen_share.of(running);
         let ticks = if self.setup.sampler == Sampler::Cycles { ticks } else { count };
         let unlimited = self.setup.period.times(ticks);
         let ticked = unlimited.min(running - stolen);
@@ -85,10 +85,13 @@ impl Sampling<'_> {
         });
 
         let unclaimed = running - samples.iter().map(width_of).sum();
-        let hides_kernel =
-            self.setup.access == Some(Access::User) && self.setup.sampler != Sampler::None;
-        let mut in_kernel =
-            if hides_kernel { running - ticked - stolen - cut_off } else { Nanos::ZERO };
+        let in_kernel = match self.setup.access.filter(|_| self.setup.sampler != Sampler::None) {
+            Some(Access::User) => Some(running - ticked - stolen - cut_off),
+            // A thread may have had no timer, so only the kernel's own figure says that it ran there.
+            Some(Access::Basic) => Some(correction.kernel_share.of(running).min(unclaimed)),
+            _ => None,
+        };
+        let (hides_kernel, mut in_kernel) = (in_kernel.is_some(), in_kernel.unwrap_or_default());
         // The last of the unclaimed time is what the clock did not reach. The rest is of both other kinds.
         let mut before_cut_off = if hides_kernel { in_kernel + stolen } else { unclaimed };
 

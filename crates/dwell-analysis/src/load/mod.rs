@@ -12,8 +12,8 @@ mod stand_ins;
 mod switches;
 
 use dwell_format::{
-    DataAccess, Definitions, EventKind, Events, ExactSample, FrameId, HeapLevel, Holder, IoCount,
-    LossKind, MemoryLevel, Nanos, Recording, Sampler, Span, Transfer, Wait,
+    Access, DataAccess, Definitions, EventKind, Events, ExactSample, FrameId, HeapLevel, Holder,
+    IoCount, LossKind, MemoryLevel, Nanos, Recording, Sampler, Span, Transfer, Wait,
 };
 use rustc_hash::FxHashMap;
 
@@ -196,6 +196,9 @@ impl Loader {
             .zip(&definitions.threads);
         let threads = threads.enumerate().map(|(index, ((mut raw, epochs), thread))| {
             let correction = calibration.of(index);
+            if setup.access == Some(Access::Basic) {
+                raw.limit_exit(end);
+            }
             raw.close(loaded_until);
             let RawThread { timeline, delays, ticks, running_by_cpu, .. } = raw;
             running_by_cpu.iter().for_each(|&(cpu, time)| *cpus.entry(cpu).or_default() += time);
@@ -217,8 +220,7 @@ impl Loader {
             stand_ins::assign(&mut timeline.pauses, &self.waits, definitions.threads.len());
             let cut_off = sampling.cut_off(&timeline, &running_by_cpu, &births[index]);
             if setup.access.is_some() || setup.sampler == Sampler::Clock {
-                timeline.claims =
-                    sampling.claims(&timeline, ticks, cut_off, correction.stolen_share);
+                timeline.claims = sampling.claims(&timeline, ticks, cut_off, &correction);
             }
             calibration.of(index).append_teardown(&mut timeline, end);
             timeline.seen =
@@ -246,6 +248,7 @@ impl Loader {
             reading,
             phases: Default::default(),
             definitions,
+            start: setup.kept_length.map_or(Nanos::ZERO, |length| end - length),
             setup,
             symbols,
             end,

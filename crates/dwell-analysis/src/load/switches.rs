@@ -71,6 +71,11 @@ impl RawThread {
         }
     }
 
+    /// An estimated exit can lie just past the end that it caused.
+    pub(super) fn limit_exit(&mut self, end: Nanos) {
+        self.timeline.exit = self.timeline.exit.map(|exit| exit.min(end));
+    }
+
     /// Ends the timeline at its exit record, or at `end` if it has none by then.
     pub(super) fn close(&mut self, end: Nanos) {
         if self.state == Some(State::Running) {

@@ -1,9 +1,10 @@
 //! How complete the data is: what was lost, cut, inferred or could not be measured.
 
-use dwell_format::{Ending, LossKind, Nanos};
+use dwell_format::{Ending, LossKind, Nanos, Sampler};
 
 use super::Tally;
 use crate::heap::coverage::{self, Unseen};
+use crate::profile::Profile;
 use crate::selection::Selection;
 use crate::timeline::{Activity, Charge};
 
@@ -20,6 +21,8 @@ pub struct Quality {
     pub lost_heap_calls: u64,
     /// The programs whose heap was to be recorded and was not, or not all of it.
     pub unseen_heaps: Vec<(Unseen, String)>,
+    /// At the `basic` level: the programs that used more CPU time in user mode than their samples stand for.
+    pub without_samples: Vec<String>,
     pub blocked: Nanos,
     /// The blocked time whose stack reaches its thread's entry, and the part of that from stand-ins.
     pub blocked_complete: Nanos,
@@ -31,6 +34,24 @@ pub struct Quality {
     pub unnamed_frames: usize,
     pub is_cut: bool,
     pub notices: Vec<String>,
+}
+
+/// The kernel's ticks and the timer's are the same, so they differ by no more than rounding.
+const LEAST_UNSAMPLED: Nanos = Nanos::from_millis(30);
+
+fn without_samples(profile: &Profile) -> Vec<String> {
+    let is_sampled = profile.is_polled() && profile.setup.sampler != Sampler::None;
+    let lacking = profile.definitions.accounts.iter().filter(|_| is_sampled).filter(|account| {
+        let thread = profile.thread(account.thread);
+        let expected = thread
+            .running_in(thread.life)
+            .scaled(account.user_time.0, (account.user_time + account.kernel_time).0);
+        expected - profile.setup.period.times(thread.samples.len() as u64 + 1)
+            > LEAST_UNSAMPLED.max(expected.scaled(1, 3))
+    });
+    Vec::from_iter(std::collections::BTreeSet::from_iter(
+        lacking.map(|account| profile.label(account.thread, Nanos::MAX).process),
+    ))
 }
 
 impl Quality {
@@ -64,6 +85,7 @@ impl Quality {
                 .into_iter()
                 .map(|(why, name)| (why, name.to_owned()))
                 .collect(),
+            without_samples: without_samples(profile),
             cpu_check: profile.comparable_cpu.zip(by_kernel).filter(|_| selection.is_whole),
             survivors: profile
                 .definitions

@@ -21,9 +21,9 @@ pub struct StatRow {
     pub threads: usize,
     pub wall: Nanos,
     pub cpu: Nanos,
-    pub voluntary_switches: u64,
-    pub forced_switches: u64,
-    pub migrations: u64,
+    /// The voluntary ones and the forced ones.
+    pub switches: Option<[u64; 2]>,
+    pub migrations: Option<u64>,
     pub peak_rss_bytes: Option<u64>,
     /// Whether the peak may have been higher than when it was last read.
     pub is_peak_a_lower_bound: bool,
@@ -56,9 +56,12 @@ pub fn stat(profile: &Profile) -> Stat {
         for row in [process, &mut total] {
             row.threads += 1;
             row.cpu += cpu;
-            row.voluntary_switches += count(PauseKind::Asleep);
-            row.forced_switches += count(PauseKind::Preempted);
-            row.migrations += thread.migrations;
+            if !profile.is_polled() {
+                let [voluntary, forced] = row.switches.get_or_insert_default();
+                *voluntary += count(PauseKind::Asleep);
+                *forced += count(PauseKind::Preempted);
+                *row.migrations.get_or_insert_default() += thread.migrations;
+            }
         }
     }
     for peak in &profile.memory_levels {
@@ -80,6 +83,12 @@ pub fn stat(profile: &Profile) -> Stat {
             {
                 total.counters.insert(counter, Counted { value, is_scaled: false });
             }
+        }
+        if profile.is_polled() {
+            total.switches =
+                outcome.voluntary_switches.zip(outcome.forced_switches).map(<[u64; 2]>::from);
+            total.cpu =
+                total.cpu.max(outcome.user_time.into_iter().chain(outcome.kernel_time).sum());
         }
         if let [only] = &mut rows[..] {
             (only.peak_rss_bytes, only.is_peak_a_lower_bound, only.counters) =

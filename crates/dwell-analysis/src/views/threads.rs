@@ -15,8 +15,8 @@ pub struct ThreadRow {
     pub span: Span,
     pub ledger: Ledger,
     pub samples: usize,
-    pub sleeps: usize,
-    pub preemptions: usize,
+    pub sleeps: Option<usize>,
+    pub preemptions: Option<usize>,
 }
 
 /// The busiest first.
@@ -52,8 +52,8 @@ pub fn rows(selection: &Selection<'_>) -> Result<Vec<ThreadRow>, NoSuchData> {
             span,
             ledger: ledgers[thread.id.index()],
             samples: windows.iter().map(|window| thread.samples_in(window.span).len()).sum(),
-            sleeps: count(PauseKind::Asleep),
-            preemptions: count(PauseKind::Preempted),
+            sleeps: (!profile.is_polled()).then(|| count(PauseKind::Asleep)),
+            preemptions: (!profile.is_polled()).then(|| count(PauseKind::Preempted)),
         });
     }
     rows.retain(|row| row.ledger.total() > Nanos::ZERO || !profile.is_live());

@@ -130,7 +130,7 @@ pub fn wakeups(selection: &Selection<'_>) -> Vec<Wakeup> {
 /// The stretches that the critical path spends in each thread, by thread and then by time.
 pub fn path(selection: &Selection<'_>) -> Vec<(ThreadId, Span)> {
     let mut stretches: Vec<(ThreadId, Span)> = Vec::new();
-    if selection.profile.has_path() {
+    if selection.has_path() {
         path::walk(selection, |path::Step { stretch, .. }| match stretches.last_mut() {
             Some((thread, span)) if (*thread, span.start) == (stretch.thread, stretch.span.end) => {
                 span.start = stretch.span.start
@@ -213,12 +213,14 @@ pub struct Series {
     pub levels: Vec<(Nanos, f64)>,
 }
 
+type Reading<Source, Level> = (Gauge, fn(&Source) -> Level);
+
 /// Those that were measured, with at most about `most` levels each. Memory keeps its peaks.
 pub fn series(selection: &Selection<'_>, most: u64) -> Vec<Series> {
     let (profile, mut all) = (selection.profile, Vec::new());
     if profile.has_switches() {
         let steps = io::steps(selection, most);
-        let rates: [(Gauge, fn(&io::Step) -> f64); 3] = [
+        let rates: [Reading<io::Step, f64>; 3] = [
             (Gauge::Cpus, |step| step.cpus),
             (Gauge::DiskRead, |step| step.disk_read),
             (Gauge::DiskWritten, |step| step.disk_written),
@@ -240,7 +242,7 @@ pub fn series(selection: &Selection<'_>, most: u64) -> Vec<Series> {
     }
     if let Some(memory) = memory::memory(selection).ok().filter(|memory| memory.peak.is_some()) {
         let step = memory.extent.length().0.div_ceil(most).max(1);
-        let sizes: [(Gauge, fn(&memory::Point) -> u64); 3] = [
+        let sizes: [Reading<memory::Point, u64>; 3] = [
             (Gauge::Resident, |point| point.levels.resident()),
             (Gauge::AddressSpace, |point| point.levels.address_space),
             (Gauge::Heap, |point| point.heap_peak),

@@ -53,6 +53,7 @@ struct Sums {
 /// The most frequent first. Filters pick the woken thread; a focus matches either stack.
 pub fn rows(selection: &Selection<'_>) -> Result<Vec<WakeupRow>, NoSuchData> {
     selection.require_live()?;
+    selection.require_perf_events()?;
     let profile = selection.profile;
     let mut edges: FxHashMap<_, Sums> = FxHashMap::default();
     for window in &selection.windows {

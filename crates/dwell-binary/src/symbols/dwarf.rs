@@ -9,7 +9,7 @@ use dwell_format::FileAddress;
 use gimli::{Dwarf, DwarfPackage, EndianSlice, NativeEndian, SectionId};
 use object::Object;
 
-use super::debug_file::{self, path_from};
+use super::debug_file::{self, DebugPlaces, path_from};
 use super::demangle::demangle;
 use super::{Function, SymbolStore};
 use crate::image::Image;
@@ -69,10 +69,11 @@ impl<'a> DebugInfo<'a> {
         file: &'a Image,
         file_path: &Path,
         module_path: &Path,
+        places: &DebugPlaces,
     ) -> Option<Self> {
         file.elf().filter(Object::has_debug_symbols)?;
         let mut dwarf = read_dwarf(store, file, Sections::Ordinary)?;
-        let supplement = debug_file::supplement(file, file_path);
+        let supplement = debug_file::supplement(file, file_path, places);
         if let Some(shared) =
             supplement.and_then(|file| read_dwarf(store, store.keep(file), Sections::Ordinary))
         {

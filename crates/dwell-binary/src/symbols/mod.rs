@@ -1,6 +1,6 @@
 //! Gives addresses their functions, files and lines.
 
-mod debug_file;
+pub(crate) mod debug_file;
 pub(crate) mod demangle;
 mod dwarf;
 pub(crate) mod entries;
@@ -23,6 +23,7 @@ use typed_arena::Arena;
 use crate::arch;
 use crate::image::Image;
 use crate::unwind::cfi;
+use debug_file::DebugPlaces;
 use demangle::demangle;
 use dwarf::DebugInfo;
 use symbol_table::SymbolTable;
@@ -78,9 +79,23 @@ pub struct ModuleSymbols<'a> {
 impl<'a> ModuleSymbols<'a> {
     /// `path` is where the module was loaded from, and so where its debug files are looked for.
     pub fn load(store: &'a SymbolStore, image: Arc<Image>, path: &Path) -> Self {
+        Self::load_from(store, image, path, &DebugPlaces::default())
+    }
+
+    /// It reads no symbols, and tells functions apart by the unwind tables.
+    pub fn bare(store: &'a SymbolStore, image: Arc<Image>, path: &Path) -> Self {
+        Self::of_files(store.keep(image), path, Vec::new(), None)
+    }
+
+    pub fn load_from(
+        store: &'a SymbolStore,
+        image: Arc<Image>,
+        path: &Path,
+        places: &DebugPlaces,
+    ) -> Self {
         let image = store.keep(image);
         let separate =
-            debug_file::separate(image, path).map(|(file, path)| (store.keep(file), path));
+            debug_file::separate(image, path, places).map(|(file, path)| (store.keep(file), path));
         let embedded = debug_file::embedded(image).map(|file| store.keep(file));
         let symbol_files: Vec<&Image> =
             [Some(image), separate.as_ref().map(|(file, _)| *file), embedded]
@@ -88,6 +103,20 @@ impl<'a> ModuleSymbols<'a> {
                 .flatten()
                 .collect();
         let (dwarf_file, dwarf_path) = separate.unwrap_or((image, path.to_owned()));
+        Self::of_files(
+            image,
+            path,
+            symbol_files,
+            DebugInfo::load(store, dwarf_file, &dwarf_path, path, places),
+        )
+    }
+
+    fn of_files(
+        image: &'a Image,
+        path: &Path,
+        symbol_files: Vec<&'a Image>,
+        debug_info: Option<DebugInfo<'a>>,
+    ) -> Self {
         Self {
             image,
             file_name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
@@ -95,7 +124,7 @@ impl<'a> ModuleSymbols<'a> {
             symbol_files,
             variables: OnceCell::new(),
             imports: OnceCell::new(),
-            debug_info: DebugInfo::load(store, dwarf_file, &dwarf_path, path),
+            debug_info,
         }
     }
 
@@ -114,6 +143,13 @@ impl<'a> ModuleSymbols<'a> {
         // scope of static C++ functions.
         if let Some(name) = self.stub_name(address).or_else(|| self.symbol_name(address)) {
             outermost.name = name;
+        } else if let Some(function) = self
+            .image
+            .go_table()
+            .filter(|_| outermost.name.is_empty())
+            .and_then(|table| table.describe(address))
+        {
+            outermost = function;
         } else if outermost.name.is_empty() {
             let start =
                 cfi::function_at(self.image, address).map_or(address.0, |function| function.start);
@@ -148,6 +184,16 @@ impl<'a> ModuleSymbols<'a> {
     /// The code of each compile unit, by address.
     pub(crate) fn unit_ranges(&self) -> Vec<(Range<u64>, String)> {
         self.debug_info.as_ref().map(DebugInfo::unit_ranges).unwrap_or_default()
+    }
+
+    /// Whether it knows more than the exported functions.
+    pub fn has_all_symbols(&self) -> bool {
+        self.files().any(|elf| elf.symbol_table().is_some()) || self.image.go_table().is_some()
+    }
+
+    /// Whether a function's symbol takes in this address.
+    pub fn covers(&self, address: FileAddress) -> bool {
+        self.functions.at_or_before(address).is_some_and(|symbol| symbol.contains(address))
     }
 
     pub fn has_debug_info(&self) -> bool {

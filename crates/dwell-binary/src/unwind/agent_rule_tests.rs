@@ -1,6 +1,6 @@
 //! Holds the agent's small reader of `.eh_frame` against gimli.
 
-use dwell_wire::rule::Rule as Compact;
+use dwell_wire::rule::{Offsets, Rule as Compact};
 
 use super::*;
 use crate::arch::{FRAME_POINTER, PROGRAM_COUNTER, STACK_POINTER};
@@ -9,19 +9,25 @@ use crate::arch::{FRAME_POINTER, PROGRAM_COUNTER, STACK_POINTER};
 fn compact(rule: Option<Rule>) -> Option<Compact> {
     let Some(rule) = rule else { return Some(Compact::Missing) };
     let saved = |register| rule.place_of(register);
-    let saved_rbp = match saved(FRAME_POINTER) {
+    let frame_pointer = match saved(FRAME_POINTER) {
         None | Some(Saved::InRegister(FRAME_POINTER)) => Some(0),
         Some(Saved::AtCfaPlus(offset @ ..0)) => Some(-offset as u32),
         _ => None,
     };
-    Some(match (&rule.cfa, saved(PROGRAM_COUNTER), saved_rbp) {
+    Some(match (&rule.cfa, saved(PROGRAM_COUNTER), frame_pointer) {
         _ if rule.is_signal_frame => Compact::Signal,
         _ if rule.is_outermost => Compact::Outermost,
         (Cfa::Expression(_), ..) => return None,
-        (&Cfa::RegisterPlus(base, offset @ 0..), Some(Saved::AtCfaPlus(-8)), Some(saved_rbp)) => {
+        (
+            &Cfa::RegisterPlus(base, offset @ 0..),
+            Some(Saved::AtCfaPlus(slot @ ..=0)),
+            Some(frame_pointer),
+        ) => {
+            let offsets =
+                Offsets { frame: offset as u32, return_address: -slot as u32, frame_pointer };
             match base {
-                STACK_POINTER => Compact::FromRsp { offset: offset as u32, saved_rbp },
-                FRAME_POINTER => Compact::FromRbp { offset: offset as u32, saved_rbp },
+                STACK_POINTER => Compact::FromStackPointer(offsets),
+                FRAME_POINTER => Compact::FromFramePointer(offsets),
                 _ => Compact::Missing,
             }
         }
@@ -57,5 +63,5 @@ fn the_agent_reads_the_same_rules_from_every_module_of_this_process() {
             }
         }
     }
-    assert_eq!(kinds.len(), 5);
+    assert_eq!(kinds.len(), if cfg!(target_arch = "x86_64") { 5 } else { 4 });
 }

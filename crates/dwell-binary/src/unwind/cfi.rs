@@ -12,8 +12,9 @@ use object::{Object, ObjectSection};
 
 use super::registers::REGISTER_COUNT;
 use super::rule::{Cfa, Rule, Saved};
-use crate::arch::aarch64;
+use crate::arch::{Abi, aarch64};
 use crate::code::InstructionSet;
+use crate::go::GoFrame;
 use crate::image::Image;
 
 type Slice<'a> = EndianSlice<'a, NativeEndian>;
@@ -57,6 +58,9 @@ impl CfiSections {
 
 /// The addresses of the function around `address`.
 pub(crate) fn function_at(image: &Image, address: FileAddress) -> Option<Range<u64>> {
+    if let Some(function) = image.go_table().and_then(|table| table.function_at(address)) {
+        return Some(function.addresses);
+    }
     let entry = match in_eh_frame(image, address) {
         Some((_, entry)) => entry,
         None => in_debug_frame(image, address)?.1,
@@ -74,11 +78,35 @@ pub(crate) fn rule_at(
     {
         return Some(aarch64_signal_rule());
     }
+    if let Some(frame) = image.go_table().and_then(|table| table.frame_at(address)) {
+        return go_rule(image.instruction_set()?.abi(), frame);
+    }
     if let Some((section, entry)) = in_eh_frame(image, address) {
         return compile(image, &section, &entry, address, scratch);
     }
     let (section, entry) = in_debug_frame(image, address)?;
     compile(image, &section, &entry, address, scratch)
+}
+
+/// Go saves no register but the return address: above the frame, or with a link register at its bottom.
+fn go_rule(abi: &Abi, frame: GoFrame) -> Option<Rule> {
+    let size = match frame {
+        GoFrame::Sized(size) => size,
+        GoFrame::Outermost => 0,
+        GoFrame::OnAnotherStack => return None,
+    };
+    let (size, return_address) = match abi.link_register {
+        None => (size + 8, Saved::AtCfaPlus(-8)),
+        Some(link) if size == 0 => (size, Saved::InRegister(link)),
+        Some(_) => (size, Saved::AtCfaPlus(-size)),
+    };
+    Some(Rule {
+        cfa: Cfa::RegisterPlus(abi.stack_pointer, size),
+        saved: [(abi.program_counter, return_address), (abi.frame_pointer, Saved::Undefined)]
+            .into(),
+        is_signal_frame: false,
+        is_outermost: frame == GoFrame::Outermost,
+    })
 }
 
 /// The stack pointer is at a `siginfo`, and then comes a `ucontext` with x0 to x30, sp and pc in a row.

@@ -1,12 +1,9 @@
 //! How the kernel presents a thread's registers on each architecture.
 
-#[cfg(target_arch = "x86_64")]
-mod x86_64;
-#[cfg(target_arch = "x86_64")]
-pub(crate) use x86_64::*;
-
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
-compile_error!("dwell records on x86-64 Linux only");
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod host;
+pub(crate) use host::*;
 
 use dwell_binary::arch::x86_64::registers::*;
 use dwell_binary::code::InstructionSet;

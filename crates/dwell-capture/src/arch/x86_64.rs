@@ -1,5 +1,6 @@
 use dwell_binary::Registers;
 use dwell_binary::arch::x86_64::registers::{PROGRAM_COUNTER, RCX, RDI, RDX, RSI};
+use dwell_format::Tid;
 use syscalls::Sysno;
 
 /// perf's bits for ax to ip, and r8 to r15.
@@ -9,7 +10,7 @@ pub(crate) const POSITION_REGISTER_MASK: u64 = 0b11 << 7;
 pub(crate) const SYSCALL_ARGUMENTS: [u16; 6] = [RDI, RSI, RDX, 10, 8, 9];
 
 /// Whether a sample in the kernel got there by a system call: `syscall` leaves its return address in rcx.
-pub(crate) fn is_in_syscall(registers: &Registers) -> bool {
+pub(crate) fn is_in_syscall(_thread: Tid, registers: &Registers) -> bool {
     registers.get(RCX).is_some() && registers.get(RCX) == registers.get(PROGRAM_COUNTER)
 }
 

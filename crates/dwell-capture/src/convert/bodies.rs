@@ -18,27 +18,37 @@ const DEBUG_INFO_FACTOR: u64 = 2;
 /// A function with this share of its module's samples is kept whatever is left of the allowance.
 const ALWAYS_KEPT_ONE_IN: u64 = 20;
 
-pub(super) struct FoundBody {
-    pub(super) address: FileAddress,
-    pub(super) code: Vec<u8>,
-    pub(super) lines: Vec<(FileAddress, Vec<Function>)>,
+pub(crate) struct FoundBody {
+    pub(crate) address: FileAddress,
+    pub(crate) code: Vec<u8>,
+    pub(crate) lines: Vec<(FileAddress, Vec<Function>)>,
 }
 
-pub(super) fn find(
+pub(crate) fn find(
     image: &Image,
     symbols: &ModuleSymbols<'_>,
     samples: &[(FileAddress, u64)],
 ) -> (Vec<FoundBody>, Vec<Named>) {
+    let code =
+        |extent: Range<u64>| Some((FileAddress(extent.start), image.code(&extent)?.to_vec()));
+    describe(image, symbols, hottest(symbols, samples).into_iter().filter_map(code))
+}
+
+/// Also gives what the functions refer to.
+pub(crate) fn describe(
+    image: &Image,
+    symbols: &ModuleSymbols<'_>,
+    functions: impl Iterator<Item = (FileAddress, Vec<u8>)>,
+) -> (Vec<FoundBody>, Vec<Named>) {
     let Some(set) = image.instruction_set() else { return Default::default() };
     let (mut bodies, mut targets) = (Vec::new(), BTreeSet::new());
-    for extent in hottest(symbols, samples) {
-        let Some(code) = image.code(&extent) else { continue };
-        let outside = Listing::targets(set, extent.start, code)
+    for (address, code) in functions {
+        let extent = address.0..address.0.saturating_add(code.len() as u64);
+        let outside = Listing::targets(set, extent.start, &code)
             .into_iter()
             .filter(|target| !extent.contains(target));
         targets.extend(outside.map(FileAddress));
-        let lines = symbols.lines_in(&extent);
-        bodies.push(FoundBody { address: FileAddress(extent.start), code: code.to_vec(), lines });
+        bodies.push(FoundBody { address, code, lines: symbols.lines_in(&extent) });
     }
     (bodies, targets.into_iter().filter_map(|target| symbols.referent_at(target)).collect())
 }

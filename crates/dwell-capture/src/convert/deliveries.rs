@@ -91,9 +91,7 @@ impl Converter {
                 }));
             }
             News::Touched(bytes) => {
-                if let Some(process) = tasks.process(task.pid) {
-                    process.ring_bytes = process.ring_bytes.saturating_add_signed(bytes);
-                }
+                self.convert(Observation { time: boot_time, task, fact: Fact::RingGrew(bytes) })
             }
             News::Lost { kind, since, count } => self.convert(Observation {
                 time: boot_time,

@@ -1,14 +1,16 @@
 //! Turns observations, in time order, into the events and definitions of a recording.
 
 pub(crate) mod address_space;
-mod bodies;
+pub(crate) mod bodies;
 mod deliveries;
 mod faults;
 mod files;
+mod generated;
 pub(crate) mod landings;
 mod live_memory;
+mod mapped_files;
 pub(crate) mod modules;
-mod naming;
+pub(crate) mod naming;
 mod resources;
 pub(crate) mod saved_files;
 pub(crate) mod stacks;
@@ -34,11 +36,16 @@ use stacks::{KernelFrames, Stacks};
 use syscalls::Syscalls;
 use tasks::Tasks;
 
-/// The recorded command at the moment when it is let go.
+/// How the recording begins.
 pub(crate) struct Root {
+    pub(crate) start: Nanos,
+    pub(crate) command: Option<Command>,
+}
+
+/// The recorded command at the moment when it is let go.
+pub(crate) struct Command {
     pub(crate) pid: Pid,
     pub(crate) name: String,
-    pub(crate) start: Nanos,
     pub(crate) scheduler_totals: SchedulerTotals,
 }
 
@@ -64,12 +71,13 @@ impl Converter {
         root: &Root,
         layouts: Arc<StackLayouts>,
         has_all_faults: bool,
+        reads_symbols: bool,
     ) -> Self {
         Self {
-            tasks: Tasks::new(&mut builder, root),
+            tasks: Tasks::new(&mut builder, root.command.as_ref()),
             builder,
             start: root.start,
-            modules: Modules::default(),
+            modules: Modules::new(reads_symbols),
             stacks: Stacks::new(layouts),
             syscalls: Syscalls::default(),
             resources: resources::Resources::default(),
@@ -98,18 +106,48 @@ impl Converter {
                 let state = if preempted { State::Runnable } else { State::Blocked };
                 tasks.thread(builder, task, time).switch(builder, time, state, cpu);
             }
-            Fact::Born { creator } => {
+            Fact::Inferred { state, since, cpu } => {
+                match (tasks.live(task.tid), since - self.start) {
+                    (Some(thread), since) if state == State::Exited => {
+                        thread.inferred_end = Some(since)
+                    }
+                    (Some(thread), since) => thread.switch(builder, since, state, cpu),
+                    (None, _) => {}
+                }
+            }
+            Fact::Divided { user, kernel } => {
+                tasks.live(task.tid).into_iter().for_each(|thread| thread.divide(user, kernel))
+            }
+            Fact::RingGrew(bytes) => {
+                if let Some(process) = tasks.process(task.pid) {
+                    process.ring_bytes = process.ring_bytes.saturating_add_signed(bytes);
+                }
+            }
+            Fact::Found(found) => {
+                tasks.found(builder, task, &found);
+                tasks
+                    .process(task.pid)
+                    .into_iter()
+                    .for_each(|process| modules.know_address_space(builder, process, task));
+            }
+            // It was born while dwell attached, and has been found as well.
+            Fact::Born { at, .. } if at < self.start && tasks.live_id(task.tid).is_some() => {}
+            Fact::Born { creator, at } => {
                 stacks.forget(task.tid);
-                tasks.born(builder, task, creator, time);
+                tasks.born(builder, task, creator, at - self.start);
             }
             Fact::Exited => {
                 stacks.forget(task.tid);
                 self.syscalls.abandon(builder, task.tid);
                 tasks.exited(builder, task, time);
+                if tasks.process(task.pid).is_none() {
+                    modules.program_ended(builder, task.pid);
+                }
             }
             Fact::Renamed { name, by_exec: false } => tasks.renamed(builder, task, &name, time),
             Fact::Renamed { name, by_exec: true } => {
                 stacks.forget(task.tid);
+                modules.program_ended(builder, task.pid);
                 tasks.executed(builder, task, &name, time);
             }
             Fact::Mapped(mapping) => {
@@ -134,6 +172,7 @@ impl Converter {
             }
             Fact::Sampled(sample) => {
                 let (thread, process) = tasks.thread_and_process(builder, task, time);
+                thread.note_sample(builder);
                 let kernel = KernelFrames::Addresses(&sample.kernel);
                 let stack =
                     stacks.intern(builder, modules, process, task, boot_time, &sample.user, kernel);
@@ -341,8 +380,13 @@ impl Converter {
         self.modules.naming.progress()
     }
 
+    pub(crate) fn repeat_memory(&mut self, time: Nanos) {
+        self.tasks.repeat_memory(&mut self.builder, time);
+    }
+
     pub(crate) fn close_accounts(&mut self, end: Nanos) {
         self.syscalls.abandon_all(&mut self.builder);
+        self.modules.name_generated_code(&mut self.builder);
         self.tasks.close_accounts(&mut self.builder, end);
     }
 

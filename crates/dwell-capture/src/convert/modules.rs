@@ -1,31 +1,30 @@
-//! Opens the file behind each mapping, and makes sure that it is the one that was mapped.
+//! The code behind each mapping, and the frames in it.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use dwell_binary::{Image, UnwindTable};
+use dwell_binary::{DebugPlaces, Image, UnwindTable};
 use dwell_format::{
-    BlindSpot, Builder, FileAddress, FrameId, Module, ModuleId, ModuleKind, Nanos, ResourceId,
-    RuntimeAddress, Tid,
+    BlindSpot, Builder, FileAddress, FrameId, Module, ModuleId, ModuleKind, Nanos, Pid, ResourceId,
 };
-use procfs::FromBufRead;
-use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
 use rustc_hash::FxHashMap;
 
 use super::address_space::{AddressSpace, Region};
+use super::faults;
+use super::generated::{self, Generated};
+use super::mapped_files::{Roots, own_vdso};
 use super::naming::{Naming, Subject, SymbolSource};
 use super::saved_files::SavedFiles;
 use super::tasks::LiveProcess;
 use crate::observation::{FileIdentity, Mapping, Task};
+use crate::watch::maps::{self, Listed};
 use crate::{agent, sys};
 
 const VDSO: &str = "[vdso]";
-const ANONYMOUS: &str = "[anonymous code]";
 const KERNEL: &str = "[kernel]";
 /// What jemalloc, mimalloc, tcmalloc, snmalloc and rpmalloc are called where they do not replace `malloc`.
 const LINKED_ALLOCATORS: [&str; 9] = [
@@ -40,11 +39,14 @@ const LINKED_ALLOCATORS: [&str; 9] = [
     "rpmalloc",
 ];
 
+#[derive(Default)]
 pub(crate) struct LoadedModule {
     pub(super) id: ModuleId,
     kind: ModuleKind,
     path: PathBuf,
     pub(super) table: Option<UnwindTable>,
+    source: Option<SymbolSource>,
+    generated: Option<RefCell<Generated>>,
     /// Why there is no table, until that has been said.
     trouble: Cell<Option<String>>,
     blind_spot: OnceCell<BlindSpot>,
@@ -80,6 +82,11 @@ impl LoadedModule {
 #[derive(Default)]
 pub(crate) struct Modules {
     loaded: FxHashMap<(FileIdentity, PathBuf), Rc<LoadedModule>>,
+    /// Each process's code that is in no file.
+    generated: FxHashMap<Pid, Rc<LoadedModule>>,
+    latest_time: Nanos,
+    roots: Roots,
+    skips_symbols: bool,
     kernel: Option<ModuleId>,
     pub(crate) naming: Naming,
     notices: Vec<String>,
@@ -91,8 +98,17 @@ pub(crate) struct Modules {
 }
 
 impl Modules {
+    pub(super) fn new(reads_symbols: bool) -> Self {
+        Self { skips_symbols: !reads_symbols, ..Self::default() }
+    }
+
     pub(crate) fn of_saved(saved: SavedFiles) -> Self {
-        Self { saved: Some(saved), has_other_kernel: true, ..Self::default() }
+        Self {
+            saved: Some(saved),
+            has_other_kernel: true,
+            latest_time: Nanos::MAX,
+            ..Self::default()
+        }
     }
 
     /// An import's kernel gets names if it is the running one, and `symbol` still has this address.
@@ -118,7 +134,12 @@ impl Modules {
         let address =
             module.table.as_ref().and_then(|table| table.image().address_of_mapping(offsets));
         let start = mapping.start.0;
-        let bias = start.wrapping_sub(address.map_or(mapping.file_offset, |address| address.0));
+        let in_module = if module.is_generated() {
+            start
+        } else {
+            address.map_or(mapping.file_offset, |address| address.0)
+        };
+        let bias = start.wrapping_sub(in_module);
         Region { start, end: start.saturating_add(mapping.size), bias, contents: module }
     }
 
@@ -130,34 +151,69 @@ impl Modules {
         task: Task,
     ) {
         if process.space.is_unknown() {
-            process.space = self.read_address_space(builder, task);
+            process.space = AddressSpace::default();
+            for Listed { mapping, is_code } in maps::read(task) {
+                process.data.map(faults::region(&mapping));
+                if is_code {
+                    process.space.regions.map(self.region(builder, task, &mapping, sys::now()));
+                }
+            }
         }
     }
 
-    fn read_address_space(&mut self, builder: &mut Builder, task: Task) -> AddressSpace {
-        let mut space = AddressSpace::default();
-        let text = std::fs::read(task.proc_path("maps")).unwrap_or_default();
-        let maps = MemoryMaps::from_buf_read(String::from_utf8_lossy(&text).as_bytes());
-        for map in
-            maps.into_iter().flatten().filter(|map| map.perms.contains(MMPermissions::EXECUTE))
-        {
-            let path = match map.pathname {
-                MMapPath::Path(path) => path,
-                MMapPath::Vdso => VDSO.into(),
-                _ => ANONYMOUS.into(),
-            };
-            let (start, size) =
-                (RuntimeAddress(map.address.0), map.address.1.saturating_sub(map.address.0));
-            let mapping = Mapping {
-                start,
-                size,
-                file_offset: map.offset,
-                identity: FileIdentity::Inode(map.inode),
-                path,
-            };
-            space.regions.map(self.region(builder, task, &mapping, sys::now()));
+    /// By an exit or an exec.
+    pub(super) fn program_ended(&mut self, builder: &mut Builder, process: Pid) {
+        if let Some(module) = self.generated.remove(&process) {
+            module.generated.iter().for_each(|code| code.borrow_mut().name_the_rest(builder));
         }
-        space
+    }
+
+    pub(crate) fn name_generated_code(&mut self, builder: &mut Builder) {
+        Vec::from_iter(self.generated.keys().copied())
+            .into_iter()
+            .for_each(|process| self.program_ended(builder, process));
+    }
+
+    /// Generated code is named as it was at `time`.
+    pub(super) fn frame_at(
+        &mut self,
+        builder: &mut Builder,
+        module: &LoadedModule,
+        address: FileAddress,
+        time: Nanos,
+    ) -> FrameId {
+        self.latest_time = time;
+        self.frame(builder, module, address)
+    }
+
+    /// A library that was loaded from memory keeps its name; a JIT's second view of its code has no header.
+    fn is_elf(&self, task: Task, mapping: &Mapping) -> bool {
+        let header = mapping.start.0.wrapping_sub(mapping.file_offset);
+        matches!(mapping.identity, FileIdentity::BuildId(_))
+            || self.saved.is_none()
+                && sys::memory::read_array(task.tid, header) == Some(*b"\x7fELF")
+    }
+
+    fn generated_by(&mut self, builder: &mut Builder, task: Task) -> Rc<LoadedModule> {
+        let module = self.generated.entry(task.pid).or_insert_with(|| {
+            let kind = ModuleKind::Anonymous;
+            let id = builder.module(Module {
+                kind,
+                path: generated::MODULE.into(),
+                ..Module::default()
+            });
+            let code = match &self.saved {
+                None => Generated::of_live(id, task),
+                Some(saved) => Generated::of_saved(id, task.pid, saved),
+            };
+            Rc::new(LoadedModule {
+                id,
+                kind,
+                generated: Some(RefCell::new(code)),
+                ..LoadedModule::default()
+            })
+        });
+        Rc::clone(module)
     }
 
     pub(crate) fn frame(
@@ -166,8 +222,8 @@ impl Modules {
         module: &LoadedModule,
         address: FileAddress,
     ) -> FrameId {
-        if module.kind == ModuleKind::Anonymous {
-            return builder.named_frame(Some(module.id), ANONYMOUS);
+        if let Some(code) = &module.generated {
+            return code.borrow_mut().frame(builder, address, self.latest_time);
         }
         let (frame, is_new) = builder.frame(module.id, address);
         if is_new {
@@ -200,9 +256,8 @@ impl Modules {
         module: &LoadedModule,
         samples: Vec<(FileAddress, u64)>,
     ) {
-        if let Some(table) = &module.table {
-            let source = SymbolSource::File(Arc::clone(table.image()), module.path.clone());
-            self.naming.ask_for_bodies(module.id, source, samples, self.saved.is_none());
+        if let Some(source) = &module.source {
+            self.naming.ask_for_bodies(module.id, source.clone(), samples, self.saved.is_none());
         }
     }
 
@@ -232,9 +287,8 @@ impl Modules {
     }
 
     fn ask(&mut self, module: &LoadedModule, subject: Subject, address: FileAddress) {
-        if let Some(table) = &module.table {
-            let source = || SymbolSource::File(Arc::clone(table.image()), module.path.clone());
-            self.naming.ask(module.id, source, subject, address);
+        if let Some(source) = &module.source {
+            self.naming.ask(module.id, || source.clone(), subject, address);
         }
     }
 
@@ -249,9 +303,25 @@ impl Modules {
         let (kind, path) = match text.strip_suffix(" (deleted)") {
             _ if text == VDSO => (ModuleKind::Vdso, VDSO.into()),
             _ if !text.starts_with('/') || text.starts_with("//anon") => {
-                (ModuleKind::Anonymous, ANONYMOUS.into())
+                return self.generated_by(builder, task);
             }
-            Some("/dev/zero") => (ModuleKind::Anonymous, ANONYMOUS.into()),
+            Some(path)
+                if path == "/dev/zero"
+                    || path.starts_with("/memfd:") && !self.is_elf(task, mapping) =>
+            {
+                return self.generated_by(builder, task);
+            }
+            _ if generated::is_dump(&mapping.path) => {
+                let (module, root) = (
+                    self.generated_by(builder, task),
+                    self.saved.is_none().then(|| self.roots.of(task)).flatten(),
+                );
+                module
+                    .generated
+                    .iter()
+                    .for_each(|code| code.borrow_mut().add_dump(root.as_deref(), &mapping.path));
+                return module;
+            }
             Some(path) => (ModuleKind::File, path.into()),
             None if agent::is_agent(&mapping.path) => (ModuleKind::Agent, mapping.path.clone()),
             None => (ModuleKind::File, mapping.path.clone()),
@@ -262,12 +332,16 @@ impl Modules {
         {
             return Rc::clone(known);
         }
+        let mut root = None;
         let image = match (kind, &self.saved) {
             (ModuleKind::File | ModuleKind::Agent, Some(saved)) => {
                 saved.open(&mapping.identity, &key.1).map(Some).ok_or_else(String::new)
             }
             (ModuleKind::File | ModuleKind::Agent, None) => {
-                open_mapped_file(task, mapping, &key.1, mapped_at).map(Some)
+                self.roots.open(task, mapping, &key.1, mapped_at).map(|(image, under)| {
+                    root = under;
+                    Some(image)
+                })
             }
             (ModuleKind::Vdso, Some(saved)) if !saved.is_this_machine => Err(String::new()),
             (ModuleKind::Vdso, _) => Ok(own_vdso(mapping.size)),
@@ -286,67 +360,29 @@ impl Modules {
         let file = image.iter().flatten().find_map(Image::metadata);
         let modified_unix_seconds = file.and_then(|file| file.mtime().try_into().ok());
         let agent = image.iter().flatten().find(|_| kind == ModuleKind::Agent);
+        let logging =
+            agent.and_then(|agent| agent.definition_of(&[dwell_wire::heap::LOGGING_FUNCTION]));
+        let id = builder.module(Module {
+            kind,
+            path,
+            build_id,
+            modified_unix_seconds,
+            has_offsets: image.is_err(),
+        });
+        let image = image.ok().flatten().map(Arc::new);
+        let places = (!self.skips_symbols || kind != ModuleKind::File)
+            .then_some(DebugPlaces { root, by_build_id: None });
         let module = Rc::new(LoadedModule {
-            logging: agent
-                .and_then(|agent| agent.definition_of(&[dwell_wire::heap::LOGGING_FUNCTION]))
-                .unwrap_or_default(),
-            blind_spot: OnceCell::new(),
-            id: builder.module(Module {
-                kind,
-                path,
-                build_id,
-                modified_unix_seconds,
-                has_offsets: image.is_err(),
-            }),
+            id,
             kind,
             path: key.1.clone(),
-            table: image.ok().flatten().map(|image| UnwindTable::new(Arc::new(image))),
+            source: image.clone().map(|image| SymbolSource::File(image, key.1.clone(), places)),
+            table: image.map(UnwindTable::new),
             trouble: Cell::new(trouble),
+            logging: logging.unwrap_or_default(),
+            ..LoadedModule::default()
         });
         self.loaded.insert(key, Rc::clone(&module));
         module
     }
-}
-
-/// The error completes a sentence that starts with the file's name.
-fn open_mapped_file(
-    task: Task,
-    mapping: &Mapping,
-    path: &Path,
-    mapped_at: Nanos,
-) -> Result<Image, String> {
-    let (start, end) = (mapping.start.0, mapping.start.0.saturating_add(mapping.size));
-    // While the process lives, `/proc` leads to files that are deleted or outside our view.
-    let other_ways = [
-        task.proc_path("root").join(path.strip_prefix("/").unwrap_or(path)),
-        task.proc_path("exe"),
-        format!("/proc/{}/map_files/{start:x}-{end:x}", task.tid.0).into(),
-    ];
-    let is_the_one = |image: &Image| match (&mapping.identity, image.metadata()) {
-        (FileIdentity::BuildId(build_id), _) => image.build_id() == build_id,
-        (FileIdentity::Inode(inode), Some(file)) => {
-            let age =
-                file.modified().ok().and_then(|time| SystemTime::now().duration_since(time).ok());
-            file.ino() == *inode && age.is_none_or(|age| Nanos::from(age) >= sys::now() - mapped_at)
-        }
-        _ => false,
-    };
-    let trouble = match Image::open(path) {
-        Ok(image) if is_the_one(&image) => return Ok(image),
-        Ok(_) => "was replaced while it ran".to_owned(),
-        Err(error) => format!("could not be read ({error})"),
-    };
-    other_ways.iter().find_map(|path| Image::open(path).ok().filter(is_the_one)).ok_or(trouble)
-}
-
-/// The kernel gives every process of one architecture the same vDSO, so dwell's own will do.
-fn own_vdso(size: u64) -> Option<Image> {
-    let process = procfs::process::Process::myself().ok()?;
-    let start = *process.auxv().ok()?.get(&libc::AT_SYSINFO_EHDR)?;
-    Image::from_bytes(sys::memory::read_vec(
-        Tid(process.pid as u32),
-        start,
-        usize::try_from(size).ok()?.min(1 << 20),
-    ))
-    .ok()
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
-use dwell_binary::{Function, Image, KernelSymbols, ModuleSymbols, Named, SymbolStore};
+use dwell_binary::{
+    DebugPlaces, Function, Image, KernelSymbols, ModuleSymbols, Named, SymbolStore,
+};
 use dwell_format::{
     Body, Builder, FileAddress, FrameId, FrameName, ModuleId, ResourceId, ResourceName, SourceFile,
     Symbol,
@@ -22,7 +24,8 @@ const QUESTIONS_PER_JOB: usize = 2048;
 
 #[derive(Clone)]
 pub(super) enum SymbolSource {
-    File(Arc<Image>, PathBuf),
+    /// Without places, no symbols are read, and functions are named by their addresses.
+    File(Arc<Image>, PathBuf, Option<DebugPlaces>),
     Kernel,
 }
 
@@ -216,7 +219,7 @@ impl Naming {
     }
 }
 
-fn name_frame(builder: &mut Builder, frame: FrameId, functions: Vec<Function>) {
+pub(crate) fn name_frame(builder: &mut Builder, frame: FrameId, functions: Vec<Function>) {
     for Function { name, file, line } in functions {
         let (function, file) = (builder.string(&name), file.map(|file| builder.string(&file)));
         builder.definitions.frame_names.push(FrameName { frame, function, file, line });
@@ -231,10 +234,13 @@ fn work(inbox: &Receiver<Job>, outbox: &Sender<Answers>) {
         let Job { module, ref source, ref questions, ref samples, vouches_for_sources } = job;
         // The parsers are other people's code reading other people's files.
         let answers = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| match source {
-            SymbolSource::File(image, path) => {
-                let symbols = modules
-                    .entry(module)
-                    .or_insert_with(|| ModuleSymbols::load(&store, Arc::clone(image), path));
+            SymbolSource::File(image, path, places) => {
+                let symbols = modules.entry(module).or_insert_with(|| match places {
+                    Some(places) => {
+                        ModuleSymbols::load_from(&store, Arc::clone(image), path, places)
+                    }
+                    None => ModuleSymbols::bare(&store, Arc::clone(image), path),
+                });
                 let mut answers = name_in_module(symbols, questions);
                 let (bodies, referents) = bodies::find(image, symbols, samples);
                 if vouches_for_sources {

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use dwell_format::{
     Builder, Endpoint, Nanos, ProcessId, Resource, ResourceId, ResourceKind, ResourceName,
+    ResourcePlace,
 };
 use rustc_hash::FxHashSet;
 
@@ -34,6 +35,11 @@ impl Resources {
             && let Object::Futex(address) = object
             && let Some((module, address)) = process.space.locate_data(*address)
         {
+            builder.definitions.resource_places.push(ResourcePlace {
+                resource,
+                module: module.id,
+                address,
+            });
             modules.name_variable(module, resource, address);
         }
         if is_new && let Object::Named(ResourceKind::File, path) = object {

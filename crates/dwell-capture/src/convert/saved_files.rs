@@ -13,7 +13,7 @@ pub(crate) struct SavedFiles {
     /// Whether it was recorded here, under the kernel that is running now.
     pub(super) is_this_machine: bool,
     /// When it was saved.
-    saved: SystemTime,
+    pub(super) saved: SystemTime,
 }
 
 impl SavedFiles {

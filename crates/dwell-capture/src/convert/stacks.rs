@@ -86,7 +86,7 @@ impl Stacks {
                         }
                         continue;
                     }
-                    Some((module, address)) => modules.frame(builder, module, address),
+                    Some((module, address)) => modules.frame_at(builder, module, address, taken_at),
                     None => builder.named_frame(None, UNKNOWN),
                 });
             }

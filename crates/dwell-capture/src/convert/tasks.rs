@@ -9,11 +9,11 @@ use dwell_format::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Root;
+use super::Command;
 use super::address_space::{AddressSpace, Regions};
 use super::faults::Backing;
 use super::thread::LiveThread;
-use crate::observation::Task;
+use crate::observation::{Found, Task};
 
 const MAX_COMMAND_LINE_BYTES: u64 = 2048;
 const UNKNOWN_NAME: &str = "[unknown]";
@@ -27,6 +27,8 @@ pub(super) struct LiveProcess {
     pub(super) executed_at: Nanos,
     /// What dwell's rings take of its resident memory.
     pub(super) ring_bytes: u64,
+    /// For a process that was found: its peak at the first reading, which is no part of the recording.
+    earlier_peak: Option<u64>,
     memory: MemoryLevel,
     name: String,
     threads: FxHashSet<Tid>,
@@ -35,11 +37,17 @@ pub(super) struct LiveProcess {
 impl LiveProcess {
     pub(super) fn note_memory(&mut self, builder: &mut Builder, time: Nanos, read: MemoryLevel) {
         let rings = self.ring_bytes.min(read.shared);
+        if self.earlier_peak == Some(0) {
+            self.earlier_peak = Some(read.peak_resident);
+        }
+        let is_new_peak = self.earlier_peak < Some(read.peak_resident);
+        let peak =
+            if is_new_peak { read.peak_resident } else { read.anonymous + read.file + read.shared };
         let level = MemoryLevel {
             time: Nanos::ZERO,
             process: self.id,
             shared: read.shared - rings,
-            peak_resident: read.peak_resident.saturating_sub(rings),
+            peak_resident: peak.saturating_sub(rings),
             ..read
         };
         if level != self.memory {
@@ -66,14 +74,39 @@ pub(super) struct Tasks {
 }
 
 impl Tasks {
-    pub(super) fn new(builder: &mut Builder, root: &Root) -> Self {
+    pub(super) fn new(builder: &mut Builder, command: Option<&Command>) -> Self {
         let mut tasks = Self::default();
+        let Some(root) = command else { return tasks };
         let task = Task::main_thread(root.pid);
         let mut process = new_process(builder, root.pid, None, &root.name, Nanos::ZERO);
         (process.space, process.is_executing) = (AddressSpace::default(), true);
         tasks.processes.insert(root.pid, process);
         tasks.thread(builder, task, Nanos::ZERO).before_start = root.scheduler_totals;
         tasks
+    }
+
+    /// The first that is found of a process names it.
+    pub(super) fn found(
+        &mut self,
+        builder: &mut Builder,
+        task: Task,
+        Found { name, is_asleep, totals }: &Found,
+    ) {
+        let process = self.processes.entry(task.pid).or_insert_with(|| {
+            let process = new_process(builder, task.pid, None, name, Nanos::ZERO);
+            let command_line = command_line(task, name).map(|text| builder.string(&text));
+            builder
+                .definitions
+                .programs
+                .last_mut()
+                .into_iter()
+                .for_each(|program| program.command_line = command_line);
+            LiveProcess { earlier_peak: Some(0), ..process }
+        });
+        let state = if *is_asleep { State::Blocked } else { State::Runnable };
+        let mut thread = new_thread(builder, process, task.tid, None, name, (state, Nanos::ZERO));
+        thread.before_start = *totals;
+        self.threads.insert(task.tid, thread);
     }
 
     pub(super) fn thread(
@@ -107,7 +140,7 @@ impl Tasks {
         }
         let thread = self.threads.entry(task.tid).or_insert_with(|| {
             let name = process.name.clone();
-            new_thread(builder, process, task.tid, None, &name, time)
+            new_thread(builder, process, task.tid, None, &name, (State::Runnable, time))
         });
         (thread, process)
     }
@@ -159,7 +192,14 @@ impl Tasks {
         if let Some(process) = self.processes.get_mut(&task.pid) {
             self.threads.insert(
                 task.tid,
-                new_thread(builder, process, task.tid, Some(creator), &name, time),
+                new_thread(
+                    builder,
+                    process,
+                    task.tid,
+                    Some(creator),
+                    &name,
+                    (State::Runnable, time),
+                ),
             );
         }
     }
@@ -190,7 +230,7 @@ impl Tasks {
         let (thread, process) = self.thread_and_process(builder, task, time);
         (process.space, process.is_executing) = (AddressSpace::default(), true);
         (process.name, process.ring_bytes, process.executed_at) = (name.to_owned(), 0, time);
-        process.data = Regions::default();
+        (process.data, process.earlier_peak) = (Regions::default(), None);
         set_name(builder, thread, name, time);
         let command_line = command_line(task, name).map(|text| builder.string(&text));
         let program = Program {
@@ -236,6 +276,16 @@ impl Tasks {
         self.processes.values_mut().for_each(|process| process.space = AddressSpace::unknown());
     }
 
+    /// For a recording whose start is dropped, and with it each process's last change of memory.
+    pub(super) fn repeat_memory(&self, builder: &mut Builder, time: Nanos) {
+        let read =
+            self.processes.values().filter(|process| process.memory != MemoryLevel::default());
+        builder
+            .events
+            .memory_levels
+            .extend(read.map(|process| MemoryLevel { time, ..process.memory }));
+    }
+
     pub(super) fn close_accounts(&self, builder: &mut Builder, end: Nanos) {
         self.threads.values().for_each(|thread| thread.close_account(builder, end));
     }
@@ -265,6 +315,7 @@ fn new_process(
         is_executing: false,
         executed_at: time,
         ring_bytes: 0,
+        earlier_peak: None,
         memory: MemoryLevel::default(),
         name: name.to_owned(),
         threads,
@@ -277,11 +328,11 @@ fn new_thread(
     tid: Tid,
     creator: Option<ThreadId>,
     name: &str,
-    start: Nanos,
+    (state, start): (State, Nanos),
 ) -> LiveThread {
     process.threads.insert(tid);
     let id = builder.thread(Thread { process: process.id, tid, start, creator });
-    let mut thread = LiveThread::new(builder, id, process.id, start);
+    let mut thread = LiveThread::new(builder, id, process.id, state, start);
     set_name(builder, &mut thread, name, start);
     thread
 }

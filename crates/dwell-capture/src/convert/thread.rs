@@ -3,13 +3,11 @@
 use std::sync::LazyLock;
 
 use dwell_format::{Account, Builder, Delay, Nanos, ProcessId, State, Switch, ThreadId};
-use rustix::time::ClockId;
 
 use crate::observation::SchedulerTotals;
 use crate::sys;
 
-static KERNEL_TICK: LazyLock<Nanos> =
-    LazyLock::new(|| sys::nanos_of(rustix::time::clock_getres(ClockId::MonotonicCoarse)));
+static KERNEL_TICK: LazyLock<Nanos> = LazyLock::new(sys::kernel_tick);
 
 pub(super) struct LiveThread {
     pub(super) id: ThreadId,
@@ -17,6 +15,7 @@ pub(super) struct LiveThread {
     pub(super) name: String,
     /// What the scheduler had counted before the recording began.
     pub(super) before_start: SchedulerTotals,
+    pub(super) inferred_end: Option<Nanos>,
     state: State,
     since: Nanos,
     cpu: u32,
@@ -28,20 +27,21 @@ pub(super) struct LiveThread {
 }
 
 impl LiveThread {
-    /// A thread is born waiting for a CPU.
     pub(super) fn new(
         builder: &mut Builder,
         id: ThreadId,
         process: ProcessId,
+        state: State,
         time: Nanos,
     ) -> Self {
-        builder.events.switches.push(Switch { time, thread: id, state: State::Runnable, cpu: 0 });
+        builder.events.switches.push(Switch { time, thread: id, state, cpu: 0 });
         Self {
             id,
             process,
             name: String::new(),
             before_start: SchedulerTotals::default(),
-            state: State::Runnable,
+            inferred_end: None,
+            state,
             since: time,
             cpu: 0,
             account: Account { thread: id, ..Account::default() },
@@ -57,6 +57,17 @@ impl LiveThread {
 
     pub(super) fn wants_cpu(&self) -> bool {
         matches!(self.state, State::Running | State::Runnable)
+    }
+
+    /// A thread that was found running may never switch.
+    pub(super) fn note_sample(&mut self, builder: &mut Builder) {
+        if self.account.arrivals == 0 && self.since == Nanos::ZERO {
+            self.switch(builder, self.since, State::Running, self.cpu);
+        }
+    }
+
+    pub(super) fn divide(&mut self, user_time: Nanos, kernel_time: Nanos) {
+        self.account = Account { user_time, kernel_time, ..self.account };
     }
 
     pub(super) fn switch(&mut self, builder: &mut Builder, time: Nanos, state: State, cpu: u32) {
@@ -107,7 +118,7 @@ impl LiveThread {
     }
 
     pub(super) fn exit(mut self, builder: &mut Builder, time: Nanos) {
-        self.switch(builder, time, State::Exited, self.cpu);
+        self.switch(builder, self.inferred_end.unwrap_or(time), State::Exited, self.cpu);
         builder.definitions.accounts.push(Account { exit: Some(self.since), ..self.account });
     }
 

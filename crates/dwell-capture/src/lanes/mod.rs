@@ -52,6 +52,20 @@ pub(crate) struct Station {
     settings: Settings,
 }
 
+pub(crate) fn create_hub(shape: Shape) -> std::io::Result<Hub> {
+    // Going past the limit raises a signal.
+    if rustix::process::getrlimit(rustix::process::Resource::Fsize)
+        .current
+        .is_some_and(|limit| limit < shape.size() as u64)
+    {
+        return Err(rustix::io::Errno::FBIG.into());
+    }
+    Hub::create(shape).map_err(|error| match error {
+        dwell_stream::Error::Os(errno) => std::io::Error::from_raw_os_error(errno),
+        error => std::io::Error::other(error),
+    })
+}
+
 impl Station {
     pub(crate) fn new(heap_interval: Option<u64>, with_free_stacks: bool) -> std::io::Result<Self> {
         let settings =
@@ -64,18 +78,7 @@ impl Station {
             scratch: heap_interval.map_or(0, |_| dwell_wire::heap::SCRATCH_BYTES),
             settings: settings.to_words(),
         };
-        // Going past the limit raises a signal.
-        if rustix::process::getrlimit(rustix::process::Resource::Fsize)
-            .current
-            .is_some_and(|limit| limit < shape.size() as u64)
-        {
-            return Err(rustix::io::Errno::FBIG.into());
-        }
-        let hub = Hub::create(shape).map_err(|error| match error {
-            dwell_stream::Error::Os(errno) => std::io::Error::from_raw_os_error(errno),
-            error => std::io::Error::other(error),
-        })?;
-        Ok(Self { hub, settings })
+        Ok(Self { hub: create_hub(shape)?, settings })
     }
 
     /// The archiver's end, and the thread's body, which returns once that is dropped.

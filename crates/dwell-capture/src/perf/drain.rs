@@ -5,12 +5,13 @@
 
 use std::sync::Arc;
 
-use dwell_format::{Counter, Nanos};
+use dwell_format::{Counter, LossKind, Nanos, Pid, Tid};
 
 use super::record::{self, Record, Role};
 use super::streams::Stream;
 use crate::observation::{CounterValue, Fact, Observation, Task};
 use crate::sys;
+use crate::sys::event::Event;
 use crate::watch::stack_layouts::StackLayouts;
 
 /// Past this the rings are left to overflow, which the kernel counts.
@@ -55,15 +56,34 @@ impl Drain {
         }
     }
 
-    /// Appends all that happened before the returned time.
-    pub(crate) fn take(&mut self, out: &mut Vec<Observation>) -> Nanos {
-        let complete_until = sys::now();
+    /// The events to poll for a ring being half full.
+    pub(crate) fn owners(&self) -> Vec<Arc<Event>> {
+        self.sources.iter().filter_map(|source| source.stream.owner()).collect()
+    }
+
+    /// Records another thread too. Its scheduling records start last, so a child that they announce has all events.
+    pub(crate) fn follow(&mut self, thread: Tid) -> std::io::Result<()> {
+        let mut streams = Vec::from_iter(self.sources.iter_mut().map(|source| &mut source.stream));
+        streams.sort_by_key(|stream| stream.loses == LossKind::Scheduling);
+        streams.into_iter().try_for_each(|stream| stream.follow(Pid(thread.0)))
+    }
+
+    /// The threads that have inherited the events, among the records not taken yet.
+    pub(crate) fn births(&mut self) -> impl Iterator<Item = Tid> {
+        self.pull();
+        self.pending
+            .iter()
+            .filter(|one| matches!(one.fact, Fact::Born { .. }))
+            .map(|one| one.task.tid)
+    }
+
+    /// Appends all that happened before a time that has passed.
+    pub(crate) fn take(&mut self, complete_until: Nanos, out: &mut Vec<Observation>) {
         self.pull();
         self.pending.sort_by_key(|observation| observation.time);
         let ready = self.pending.partition_point(|observation| observation.time < complete_until);
         out.extend(self.pending.drain(..ready));
         self.pending_bytes = 0;
-        complete_until
     }
 
     /// Stops the events, and adds what only they can tell: the last losses and the counters' totals.

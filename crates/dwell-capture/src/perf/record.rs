@@ -45,7 +45,7 @@ pub(crate) enum Record {
     Counted(Task, CounterValue),
 }
 
-/// `writers` and `cpu` are the ring's.
+/// `writers` and `cpu` are the ring's. The kernel gives out ids in rising order.
 pub(crate) fn parse(
     record: &[u8],
     writers: &[Writer],
@@ -83,14 +83,19 @@ fn scheduling(kind: u32, misc: u32, mut fields: Fields<'_>, cpu: u32) -> Option<
     let mut trailer = fields.at(fields.0.len().checked_sub(16)?)?;
     let (mut task, time) = (trailer.task()?, Nanos(trailer.u64()?));
     let fact = match kind {
-        PERF_RECORD_SWITCH if misc & PERF_RECORD_MISC_SWITCH_OUT == 0 => Fact::SwitchedIn { cpu },
-        PERF_RECORD_SWITCH => {
+        PERF_RECORD_SWITCH | PERF_RECORD_SWITCH_CPU_WIDE
+            if misc & PERF_RECORD_MISC_SWITCH_OUT == 0 =>
+        {
+            Fact::SwitchedIn { cpu }
+        }
+        PERF_RECORD_SWITCH | PERF_RECORD_SWITCH_CPU_WIDE => {
             Fact::SwitchedOut { cpu, preempted: misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 }
         }
         PERF_RECORD_FORK => {
             let [pid, _, tid] = [fields.u32()?, fields.u32()?, fields.u32()?];
             Fact::Born {
                 creator: std::mem::replace(&mut task, Task { pid: Pid(pid), tid: Tid(tid) }),
+                at: time,
             }
         }
         PERF_RECORD_EXIT => Fact::Exited,
@@ -113,7 +118,8 @@ fn sample(
     layouts: &StackLayouts,
 ) -> Option<Observation> {
     let id = fields.at(0)?.u64()?;
-    let Writer { role, layout, .. } = writers.iter().find(|writer| writer.id == id)?;
+    let Writer { role, layout, .. } =
+        writers.get(writers.binary_search_by_key(&id, |writer| writer.id).ok()?)?;
     let sample = layout.parse(fields)?;
     let (task, time, raw) = (sample.task?, sample.time?, sample.raw);
     let user = || sample.user_stack(|top| layouts.depth(task.tid, top));
@@ -206,7 +212,10 @@ mod tests {
             record(PERF_RECORD_FORK, 0, &[pair(20, 10), pair(20, 11), 499, pair(10, 11), 500]);
         let born = observe(&bytes, Role::Scheduling).unwrap();
         assert_eq!(born.task, Task::main_thread(Pid(20)));
-        assert!(matches!(born.fact, Fact::Born { creator: Task { pid: Pid(10), tid: Tid(11) } }));
+        assert!(matches!(
+            born.fact,
+            Fact::Born { creator: Task { pid: Pid(10), tid: Tid(11) }, .. }
+        ));
     }
 
     #[test]

@@ -28,6 +28,9 @@ const SMALLEST_STACK_COPY: usize = 4 << 10;
 /// A sample takes the room of a full copy, so a smaller ring gets smaller copies.
 const SAMPLES_PER_RING: usize = 64;
 
+/// What the kernel takes for every thread on a CPU.
+pub(crate) const EVERY_PROCESS: Pid = Pid(u32::MAX);
+
 /// A prime, so that it does not fall in step with a program's pattern of pages.
 pub(crate) const MINOR_FAULT_PERIOD: u64 = 251;
 /// Where every fault is kept, the sampled ones lend it their stacks.
@@ -42,6 +45,8 @@ pub(crate) struct Stream {
     pub(super) ring: Ring,
     pub(super) events: Vec<Arc<Event>>,
     pub(super) writers: Vec<Writer>,
+    /// What each followed thread gets.
+    kinds: Vec<(perf_event_attr, Role)>,
     pub(super) cpu: u32,
     pub(super) loses: LossKind,
 }
@@ -80,8 +85,9 @@ impl Plan {
         let share: usize = 1 << (allowed / self.cpus.len().max(1)).checked_ilog2().unwrap_or(0);
         let mut size = share.clamp(SMALLEST_STACK_RING, LARGEST_STACK_RING);
         // Without this, each attempt that fails would wait for the kernel to unregister the tracepoint.
-        let _registered =
-            self.waking.map(|layout| open_event(attributes::every_hit(layout.id), process, None));
+        let _registered = self.waking.map(|layout| {
+            open_event(attributes::every_hit(layout.id), process, self.cpus.first().copied())
+        });
         loop {
             match self.open_sized(process, size) {
                 Err(StreamError::NoLockedMemory(_)) if size > SMALLEST_STACK_RING => size /= 2,
@@ -170,18 +176,33 @@ impl Stream {
         let owner = open_event(attributes::waking_after(first, size / 2), process, Some(cpu))?;
         let ring = Ring::map(&owner, size).map_err(StreamError::NoLockedMemory)?;
         let writers = vec![Writer { id: owner.id()?, role, layout: Layout::of(&first) }];
-        let mut stream = Self { ring, writers, events: vec![Arc::new(owner)], cpu, loses };
-        for &(attributes, role) in others {
-            let event = open_event(attributes, process, Some(cpu))?;
-            if matches!(role, Role::WakerStacks(_)) {
-                // Interrupts would use up the samples on bystanders. The parser drops those that get through.
-                let _ = event.set_filter(OUTSIDE_INTERRUPTS);
-            }
-            event.write_to_ring_of(&stream.events[0])?;
-            stream.writers.push(Writer { id: event.id()?, role, layout: Layout::of(&attributes) });
-            stream.events.push(Arc::new(event));
-        }
+        let mut stream = Self {
+            ring,
+            writers,
+            events: vec![Arc::new(owner)],
+            kinds: events.to_vec(),
+            cpu,
+            loses,
+        };
+        others.iter().try_for_each(|&kind| stream.add(kind, process))?;
         Ok(Some(stream))
+    }
+
+    /// Has another thread, and those that it starts, write to this ring too.
+    pub(super) fn follow(&mut self, thread: Pid) -> io::Result<()> {
+        self.kinds.clone().into_iter().try_for_each(|kind| self.add(kind, thread))
+    }
+
+    fn add(&mut self, (attributes, role): (perf_event_attr, Role), thread: Pid) -> io::Result<()> {
+        let event = open_event(attributes, thread, Some(self.cpu))?;
+        if matches!(role, Role::WakerStacks(_)) {
+            // Interrupts would use up the samples on bystanders. The parser drops those that get through.
+            let _ = event.set_filter(OUTSIDE_INTERRUPTS);
+        }
+        event.write_to_ring_of(&self.events[0])?;
+        self.writers.push(Writer { id: event.id()?, role, layout: Layout::of(&attributes) });
+        self.events.push(Arc::new(event));
+        Ok(())
     }
 
     /// The event to poll for the ring being half full.
@@ -191,10 +212,16 @@ impl Stream {
 }
 
 pub(crate) fn open_event(
-    attributes: perf_event_attr,
+    mut attributes: perf_event_attr,
     process: Pid,
     cpu: Option<u32>,
 ) -> io::Result<Event> {
+    attributes.set_exclude_idle(
+        (process == EVERY_PROCESS
+            && attributes.type_ == Source::CLOCK.kind
+            && attributes.config == Source::CLOCK.config)
+            .into(),
+    );
     Event::open(attributes, process, cpu).or_else(|error| {
         match attributes::for_older_kernel(attributes) {
             Some(older) if error.raw_os_error() == Some(libc::EINVAL) => {

@@ -4,12 +4,13 @@ use std::io::{self, Write};
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, OnceLock};
 
-use dwell_format::{Builder, CallCount, Nanos, Outcome, Writer};
+use dwell_format::{Builder, CallCount, Nanos, Notice, Outcome, Setup, Writer};
 
 use super::Listener;
 use crate::convert::{Converter, Root};
 use crate::lanes::Inbox;
 use crate::perf::probes::Calls;
+use crate::symbolize::NO_NAMES;
 use crate::sys;
 use crate::watch::Batch;
 use crate::watch::stack_layouts::StackLayouts;
@@ -25,17 +26,30 @@ const LONGEST_NAMING_DELAY: Nanos = Nanos::from_millis(5000);
 pub(super) struct Archive<W> {
     writer: Writer<W>,
     builder: Builder,
-    has_all_faults: bool,
+    setup: Setup,
+    reads_symbols: bool,
 }
 
 impl<W: Write> Archive<W> {
     /// Writes at once, so that a file that cannot be written is found out before the command runs.
-    pub(super) fn create(out: W, mut builder: Builder) -> io::Result<Self> {
-        let has_all_faults =
-            builder.definitions.setup.iter().any(|setup| setup.minor_fault_period == Some(1));
-        let mut writer = Writer::new(out)?;
+    pub(super) fn create(
+        out: W,
+        setup: Setup,
+        notices: Vec<String>,
+        reads_symbols: bool,
+    ) -> io::Result<Self> {
+        let (mut writer, mut builder) = (Writer::new(out)?, Builder::default());
+        let unnamed = (!reads_symbols).then(|| {
+            format!("{NO_NAMES} the program's code, by --no-symbols. `dwell symbolize` adds them.")
+        });
+        builder
+            .definitions
+            .notices
+            .extend(notices.into_iter().chain(unnamed).map(|text| Notice { text }));
+        builder.definitions.setup.push(setup.clone());
         writer.flush(&mut builder, Nanos::ZERO)?;
-        Ok(Self { writer, builder, has_all_faults })
+        setup.kept_length.inspect(|&length| writer.keep_last(length));
+        Ok(Self { writer, builder, setup, reads_symbols })
     }
 
     /// Returning early, on a full disk, closes both sources and so stops their threads too.
@@ -49,11 +63,17 @@ impl<W: Write> Archive<W> {
         is_interrupted: impl Fn() -> bool,
     ) -> io::Result<W> {
         sys::priority::make_patient();
-        let Self { mut writer, builder, has_all_faults } = self;
+        let Self { mut writer, builder, setup, reads_symbols } = self;
         let mut batches = batches.into_iter().peekable();
         batches.peek().ok_or_else(|| io::Error::other("the recorder failed to start"))?;
         let root = root.wait();
-        let mut converter = Converter::new(builder, root, layouts, has_all_faults);
+        let mut converter = Converter::new(
+            builder,
+            root,
+            layouts,
+            setup.minor_fault_period == Some(1),
+            reads_symbols,
+        );
         let (mut flushed_until, mut named_until) = (root.start, root.start);
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         for Batch { observations, until } in batches {
@@ -83,6 +103,9 @@ impl<W: Write> Archive<W> {
             {
                 flushed_until = until;
                 writer.flush(&mut converter.builder, until - root.start)?;
+                if setup.kept_length.is_some() {
+                    converter.repeat_memory(until - root.start);
+                }
             }
         }
         if let Some(mut inbox) = inbox {
@@ -110,7 +133,9 @@ impl<W: Write> Archive<W> {
                 break;
             }
             // Until the program has exited, signals are the program's.
-            if outcome.exit_code.or(outcome.signal).is_some() && is_interrupted() {
+            if (root.command.is_none() || outcome.exit_code.or(outcome.signal).is_some())
+                && is_interrupted()
+            {
                 converter.notice(format!(
                     "Interrupted with {} of {total} addresses still unnamed.",
                     total - done

@@ -5,12 +5,13 @@
 //! drops records and counts them. The lane reader can, since a heap is only right with every call.
 
 mod archive;
+mod attach;
+mod channels;
 mod prepare;
-mod supervise;
+mod subject;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread::Builder as ThreadBuilder;
@@ -21,38 +22,69 @@ use rustix::process::{Resource, Rlimit};
 
 use crate::convert::{Loaded, Root};
 use crate::lanes::Station;
-use crate::observation::Task;
-use crate::perf::drain::Drain;
 use crate::perf::probes::Probes;
-use crate::sys;
-use crate::sys::event::Event;
-use crate::sys::launch::{Child, Status};
+use crate::poll::Poller;
+use crate::sys::launch::Status;
 use crate::sys::signals::Signals;
 use crate::watch::stack_layouts::StackLayouts;
-use crate::watch::{Shared, Watcher, proc_files};
+use crate::watch::{Shared, Watcher};
+use crate::{census, sys};
 use archive::Archive;
-use supervise::await_exit;
-pub use supervise::run_beside;
+use channels::Channels;
+use prepare::Prepared;
+use subject::Subject;
+pub use subject::run_beside;
 
 const PROFILE_TICK: Nanos = Nanos::from_millis(1);
 const COUNT_TICK: Nanos = Nanos::from_millis(5);
 const BATCHES_IN_FLIGHT: usize = 32;
-/// The longest name that the kernel keeps for a thread.
-const NAME_BYTES: usize = 15;
 const BLOCK_BYTES: u64 = 512;
 const HEAP_SAMPLE_INTERVAL_BYTES: u64 = 16 << 10;
 
+pub enum Target {
+    Command(Vec<OsString>),
+    Processes(Vec<Pid>),
+    Machine,
+}
+
+impl Target {
+    /// Empty for what runs already.
+    pub fn command(&self) -> &[OsString] {
+        if let Self::Command(command) = self { command } else { &[] }
+    }
+}
+
 pub struct Options {
-    pub command: Vec<OsString>,
+    pub target: Target,
     pub purpose: Purpose,
     /// The highest access level to use.
     pub access: Access,
     /// Stop recording after this long. The command runs on.
     pub duration: Option<Duration>,
+    pub kept_length: Option<Duration>,
+    pub reads_symbols: bool,
+    /// Whether the `basic` level may load its timer library into the command.
+    pub may_preload: bool,
     /// The functions whose calls are counted.
     pub counted_functions: Vec<String>,
     /// What every view should say of how the run was set up.
     pub notices: Vec<String>,
+}
+
+impl Options {
+    pub fn new(target: Target, purpose: Purpose, access: Access) -> Self {
+        Self {
+            target,
+            purpose,
+            access,
+            duration: None,
+            kept_length: None,
+            reads_symbols: true,
+            may_preload: true,
+            counted_functions: Vec::new(),
+            notices: Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -93,10 +125,6 @@ impl Purpose {
 pub enum RecordError {
     #[error("{0}")]
     Exec(io::Error),
-    #[error(
-        "the kernel refuses perf events ({source}){hint}; `dwell doctor` shows how to allow them"
-    )]
-    Refused { source: io::Error, hint: String },
     #[error("{0}")]
     Unsupported(String),
     #[error("cannot write the recording: {0}")]
@@ -122,21 +150,19 @@ pub struct Finished<W> {
     pub output: io::Result<W>,
 }
 
-/// Runs the command and records it. Must be called while dwell has only one thread.
+/// Must be called while dwell has only one thread.
 pub fn record<W: Write + Send>(
     options: &Options,
     out: W,
     listener: &impl Listener,
 ) -> Result<Finished<W>, RecordError> {
     let mut notices = options.notices.clone();
-    let mut probes = prepare::probes(options, &mut notices)?;
-    let station = prepare::station(options.purpose, &mut notices)?;
+    let access = prepare::access(options)?;
+    let mut probes = prepare::probes(options, access, &mut notices)?;
+    let channels = Channels::open(options, access, &mut notices)?;
     let signals = Signals::take_over()?;
-    let address = station.as_ref().map(|station| signals.path_to(station.hub.descriptor()));
-    let variables = prepare::variables(options.purpose, address)?;
-    let mut child = Child::fork(&options.command, &variables, &signals)?;
-    let pid = Pid(child.pid().as_raw_pid() as u32);
-    // The child has its own copy of the limits by now.
+    let mut subject = Subject::new(&options.target, &channels.variables(&signals), &signals)?;
+    // A child has its own copy of the limits by now.
     let hard_limit = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(
         Resource::Nofile,
@@ -144,54 +170,58 @@ pub fn record<W: Write + Send>(
     );
 
     sys::memory::keep_freed_buffers();
-    let prepared = prepare::prepare(options, pid, notices)?;
-    probes.iter_mut().try_for_each(|probes| probes.attach(pid)).map_err(prepare::cannot_count)?;
-    let archive = Archive::create(out, prepared.builder).map_err(RecordError::Output)?;
-    let rings: Vec<Arc<Event>> =
-        prepared.streams.iter().filter_map(|stream| stream.owner()).collect();
     let layouts = Arc::new(StackLayouts::default());
-    let shared = Shared {
-        drain: Mutex::new(Drain::new(prepared.streams, Arc::clone(&layouts))),
-        stop: AtomicBool::new(false),
-    };
+    let mut poller = (access == Access::Basic).then(|| Poller::new(channels.timer()));
+    let Prepared { mut drain, setup, found } =
+        prepare::prepare(options, access, &subject, &channels, &layouts, &mut notices)?;
+    if let Some((probes, pid)) = probes.as_mut().zip(subject.child()) {
+        probes.attach(pid).map_err(prepare::cannot_count)?;
+    }
+    let archive = Archive::create(out, setup.clone(), notices, options.reads_symbols)
+        .map_err(RecordError::Output)?;
+    let root = Root { command: subject.command(&options.target), start: sys::now() };
+    let found = Vec::from_iter(found.into_iter().filter_map(census::describe));
+    if let Some(poller) = &mut poller {
+        poller.begin(&root, &found);
+    }
+    drain.insert(found);
+    let rings = drain.owners();
+    let shared = Shared { drain: Mutex::new(drain), stop: AtomicBool::new(false) };
     let with_stacks = matches!(options.purpose, Purpose::Profile { .. });
-    let hub = station.as_ref().map(|station| &station.hub);
-    let watcher = Watcher::new(&shared, Arc::clone(&layouts), prepared.access, with_stacks, hub)?;
-    let (root, outcome) = (OnceLock::new(), OnceLock::new());
+    let tick = if with_stacks || poller.is_some() { PROFILE_TICK } else { COUNT_TICK };
+    let watcher =
+        Watcher::new(&shared, Arc::clone(&layouts), &setup, with_stacks, channels.hubs(), poller)?;
+    let (begun, outcome) = (OnceLock::new(), OnceLock::new());
 
-    let (status, output) = std::thread::scope(|scope| {
+    std::thread::scope(|scope| {
         let (batches, from_watcher) = mpsc::sync_channel(BATCHES_IN_FLIGHT);
-        let (from_program, lane_reader) = station.as_ref().map(Station::open).unzip();
+        let (from_program, lane_reader) = channels.station.as_ref().map(Station::open).unzip();
         if let Some(lane_reader) = lane_reader {
             ThreadBuilder::new().name("lanes".into()).spawn_scoped(scope, lane_reader)?;
         }
         let is_interrupted = || signals.next().is_some();
-        let (root, outcome) = (&root, &outcome);
+        let (begun, outcome) = (&begun, &outcome);
         let archiver =
             ThreadBuilder::new().name("archiver".into()).spawn_scoped(scope, move || {
                 archive.run(
                     (from_watcher, from_program),
-                    root,
+                    begun,
                     layouts,
                     outcome,
                     listener,
                     is_interrupted,
                 )
             })?;
-        let tick = if with_stacks { PROFILE_TICK } else { COUNT_TICK };
         let watcher = ThreadBuilder::new()
             .name("watcher".into())
             .spawn_scoped(scope, move || watcher.run(tick, &batches))?;
 
-        let scheduler_totals =
-            proc_files::scheduler_totals(Task::main_thread(pid)).unwrap_or_default();
-        let root = root.get_or_init(|| Root {
-            pid,
-            name: program_name(options),
-            start: sys::now(),
-            scheduler_totals,
+        // Starting the threads is no part of a command's time.
+        let root = begun.get_or_init(|| Root {
+            start: if root.command.is_some() { sys::now() } else { root.start },
+            ..root
         });
-        let started = child.release();
+        let started = subject.release();
         if started.is_ok() {
             // Whatever holds this thread up counts as the program's time, and the listener may use the disk.
             if ThreadBuilder::new().spawn_scoped(scope, || listener.started()).is_err() {
@@ -199,9 +229,9 @@ pub fn record<W: Write + Send>(
             }
             sys::priority::make_urgent();
             let deadline = options.duration.map(|duration| root.start + duration.into());
-            await_exit(&child, &signals, deadline, &rings, || shared.drain().relieve());
+            subject.wait(&signals, deadline, &rings, || shared.drain().relieve());
         }
-        let (end, has_exited) = (sys::now() - root.start, child.has_exited());
+        let (end, is_child_running) = (sys::now() - root.start, subject.is_child_running());
         shared.stop.store(true, Ordering::Release);
         watcher.thread().unpark();
         let _ = watcher.join();
@@ -209,40 +239,24 @@ pub fn record<W: Write + Send>(
 
         let calls = probes.take().map(Probes::finish).unwrap_or_default();
         let outlived = Outcome { end, ..Outcome::default() };
-        if !has_exited {
+        if is_child_running {
             outcome.get_or_init(|| (outlived.clone(), calls.clone()));
             shared.drain().close();
-            await_exit(&child, &signals, None, &[], || {});
+            subject.wait(&signals, None, &[], || {});
         }
-        let reaped = child.reap();
-        outcome.get_or_init(|| {
-            let at_gate = root.scheduler_totals.running;
-            (
-                reaped
-                    .as_ref()
-                    .map_or(outlived, |(status, usage)| outcome_of(end, *status, usage, at_gate)),
-                calls,
-            )
+        let reaped = subject.reap();
+        outcome.get_or_init(|| match (&reaped, &root.command) {
+            (Ok(Some((status, usage))), Some(command)) => {
+                (outcome_of(end, *status, usage, command.scheduler_totals.running), calls)
+            }
+            _ => (outlived, calls),
         });
         shared.drain().close();
         let output =
             archiver.join().unwrap_or_else(|_| Err(io::Error::other("the recorder failed")));
         started.map_err(RecordError::Exec)?;
-        Ok::<_, RecordError>((reaped?.0, output))
-    })?;
-
-    Ok(Finished { status, output })
-}
-
-fn program_name(options: &Options) -> String {
-    let path = options
-        .command
-        .first()
-        .map(Path::new)
-        .and_then(Path::file_name)
-        .unwrap_or_default()
-        .as_encoded_bytes();
-    String::from_utf8_lossy(&path[..path.len().min(NAME_BYTES)]).into_owned()
+        Ok(Finished { status: reaped?.map_or(Status::Exited(0), |(status, _)| status), output })
+    })
 }
 
 /// `at_gate` is the CPU time from before the command was let go, which was dwell's doing.

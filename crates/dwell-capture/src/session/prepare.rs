@@ -1,65 +1,65 @@
 //! Decides what this machine lets a recording do, and opens its events.
 
-use std::ffi::OsString;
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use dwell_format::{Access, Builder, Counter, Nanos, Notice, Pid, Sampler, Setup};
+use dwell_format::{Access, Counter, Nanos, Pid, Sampler, Scope, Setup};
 use perf_event_open_sys::bindings::PERF_COUNT_HW_CPU_CYCLES;
 
-use super::{Options, Purpose, RecordError};
-use crate::lanes::Station;
+use super::{Channels, Options, Purpose, RecordError, Subject, Target, attach};
+use crate::observation::Task;
 use crate::perf::attributes::Source;
 use crate::perf::counters;
+use crate::perf::drain::Drain;
 use crate::perf::pmu::{self, CoreKind};
 use crate::perf::probes::Probes;
-use crate::perf::streams::{MINOR_FAULT_PERIOD, Plan, Stream, StreamError};
+use crate::perf::streams::{EVERY_PROCESS, MINOR_FAULT_PERIOD, Plan, Stream, StreamError};
 use crate::perf::tracefs::Tracefs;
-use crate::{agent, machine};
+use crate::watch::stack_layouts::StackLayouts;
+use crate::{census, machine};
 
 /// The kernel's sampling timer is never set shorter than 10 µs.
 const FASTEST_CLOCK_HERTZ: u64 = 100_000;
+const NEEDS_FULL: &str = "that needs the `full` access level; see `dwell doctor`";
 
 pub(super) struct Prepared {
-    pub(super) streams: Vec<Stream>,
-    pub(super) access: Access,
-    /// Holds the recording's `Setup` and first notices.
-    pub(super) builder: Builder,
+    pub(super) drain: Drain,
+    pub(super) setup: Setup,
+    /// The threads that exist already.
+    pub(super) found: Vec<Task>,
 }
 
-/// Where the program's marks and heap calls arrive. Only the heap is worth failing for.
-pub(super) fn station(
-    purpose: Purpose,
-    notices: &mut Vec<String>,
-) -> Result<Option<Station>, RecordError> {
-    if matches!(purpose, Purpose::Count) {
-        return Ok(None);
-    }
-    let trouble = |error| {
-        format!("no memory could be shared with the program ({error}); see `ulimit -v` and `-f`")
-    };
-    match Station::new(
-        purpose.heap_interval(),
-        matches!(purpose, Purpose::Profile { free_stacks: true, .. }),
-    ) {
-        Err(error) if purpose.heap_interval().is_some() => {
-            Err(RecordError::Unsupported(trouble(error)))
+pub(super) fn access(options: &Options) -> Result<Access, RecordError> {
+    let access = machine::best_access().unwrap_or(Access::Basic).min(options.access);
+    let has_own_proc = std::fs::read_link("/proc/self")
+        .is_ok_and(|link| link.as_os_str() == std::process::id().to_string().as_str());
+    let refusal = match (&options.target, options.purpose) {
+        _ if !has_own_proc => {
+            "/proc is not mounted, or is that of another pid namespace".to_owned()
         }
-        station => Ok(station
-            .map_err(|error| notices.push(format!("No phase marks: {}.", trouble(error))))
-            .ok()),
-    }
+        (Target::Machine, _) if access != Access::Full => {
+            format!("cannot record the whole machine: {NEEDS_FULL}")
+        }
+        (_, Purpose::Profile { exact_syscalls: true, .. }) if access != Access::Full => {
+            format!("cannot count every system call: {NEEDS_FULL}")
+        }
+        _ => return Ok(access),
+    };
+    Err(RecordError::Unsupported(refusal))
 }
 
 pub(super) fn probes(
     options: &Options,
+    access: Access,
     notices: &mut Vec<String>,
 ) -> Result<Option<Probes>, RecordError> {
-    let Some(program) = options.command.first().filter(|_| !options.counted_functions.is_empty())
+    let Some(program) =
+        options.target.command().first().filter(|_| !options.counted_functions.is_empty())
     else {
         return Ok(None);
     };
-    if machine::best_access().map_err(refusal)?.min(options.access) != Access::Full {
-        return Err(cannot_count("that needs the `full` access level; see `dwell doctor`"));
+    if access != Access::Full {
+        return Err(cannot_count(NEEDS_FULL));
     }
     let probes = Probes::define(&options.counted_functions, program).map_err(cannot_count)?;
     notices.extend(probes.notices());
@@ -70,83 +70,109 @@ pub(super) fn cannot_count(why: impl std::fmt::Display) -> RecordError {
     RecordError::Unsupported(format!("cannot count calls: {why}"))
 }
 
-/// What the program gets in its environment.
-pub(super) fn variables(
-    purpose: Purpose,
-    hub_address: Option<String>,
-) -> std::io::Result<Vec<(&'static str, OsString)>> {
-    let stream = hub_address.map(|address| (dwell_wire::STREAM_VARIABLE, address.into()));
-    let preload = purpose.heap_interval().map(|_| agent::preload_list()).transpose()?;
-    Ok(stream.into_iter().chain(preload.map(|list| ("LD_PRELOAD", list))).collect())
-}
-
 pub(super) fn prepare(
     options: &Options,
-    process: Pid,
-    mut notices: Vec<String>,
+    access: Access,
+    subject: &Subject,
+    channels: &Channels,
+    layouts: &Arc<StackLayouts>,
+    notices: &mut Vec<String>,
 ) -> Result<Prepared, RecordError> {
-    let access = machine::best_access().map_err(refusal)?.min(options.access);
+    let (scope, command, processes) = match subject {
+        Subject::Child(_) => (
+            Scope::Command,
+            shell_words::join(options.target.command().iter().map(|word| word.to_string_lossy())),
+            Vec::new(),
+        ),
+        Subject::Processes(processes) => {
+            let processes = Vec::from_iter(processes.iter().map(|&(pid, _)| pid));
+            (Scope::Attached, attach::describe(&processes), processes)
+        }
+        Subject::Machine => (Scope::Machine, "The whole machine".to_owned(), Vec::new()),
+    };
+    let mut setup = Setup {
+        source: dwell_format::Source::Live,
+        access: Some(access),
+        scope,
+        command,
+        started_unix_seconds: SystemTime::UNIX_EPOCH.elapsed().ok().map(|since| since.as_secs()),
+        sampler: if channels.period.is_some() { Sampler::Clock } else { Sampler::None },
+        period: channels.period.unwrap_or_default(),
+        cpus: std::thread::available_parallelism().ok().map(|cpus| cpus.get() as u32),
+        kernel: machine::kernel_release(),
+        architecture: std::env::consts::ARCH.into(),
+        dwell_version: env!("CARGO_PKG_VERSION").into(),
+        heap_interval: options.purpose.heap_interval(),
+        kept_length: options.kept_length.map(Nanos::from),
+        ..Setup::default()
+    };
+    let drain = |streams| Drain::new(streams, Arc::clone(layouts));
+    let mut open = |thread| open_events(options.purpose, thread, &mut setup, notices);
+    let (drain, found) = match subject.child() {
+        _ if access == Access::Basic => (drain(Vec::new()), census::threads(&processes)),
+        Some(child) => (drain(open(child)?), Vec::new()),
+        None if scope == Scope::Machine => {
+            (drain(open(EVERY_PROCESS)?), census::threads(&census::processes()))
+        }
+        None => {
+            let first = census::threads(&processes)
+                .into_iter()
+                .find_map(census::describe)
+                .map(|found| found.task.tid);
+            let first =
+                first.ok_or_else(|| RecordError::Unsupported("the process has exited".into()))?;
+            let mut drain = drain(open(Pid(first.0))?);
+            let found = attach::follow_all(&mut drain, first, &processes)?;
+            (drain, found)
+        }
+    };
+    Ok(Prepared { drain, setup, found })
+}
+
+fn open_events(
+    purpose: Purpose,
+    thread: Pid,
+    setup: &mut Setup,
+    notices: &mut Vec<String>,
+) -> Result<Vec<Stream>, RecordError> {
     let cpus = pmu::online_cpus()?;
     let cores = pmu::core_kinds(&cpus);
     let mut plan = Plan {
         lockable_bytes: machine::lockable_bytes(cpus.len()),
         cpus,
-        with_kernel: access == Access::Full,
+        with_kernel: setup.access == Some(Access::Full),
         period: None,
         triggers: None,
         pinpoints: false,
-        all_faults: matches!(options.purpose, Purpose::Profile { all_faults: true, .. }),
+        all_faults: matches!(purpose, Purpose::Profile { all_faults: true, .. }),
         waking: None,
         syscalls: None,
     };
-    if let Purpose::Profile { frequency, use_cycles, exact_syscalls, .. } = options.purpose {
-        let frequency = allowed_frequency(frequency.into(), &mut notices);
+    if let Purpose::Profile { frequency, use_cycles, exact_syscalls, .. } = purpose {
+        let frequency = allowed_frequency(frequency.into(), notices);
         plan.period = Some(Nanos(1_000_000_000 / frequency));
         plan.triggers = cycle_triggers(&plan.cpus, &cores, frequency).filter(|_| use_cycles);
         plan.pinpoints = plan.triggers.is_some();
-        choose_tracepoints(&mut plan, exact_syscalls, &mut notices)?;
+        if plan.with_kernel {
+            choose_tracepoints(&mut plan, exact_syscalls, notices)?;
+        }
     }
-    let mut streams = open(&mut plan, process, &mut notices)?;
-    let is_wanted =
-        |counter| counter == Counter::MinorFaults || matches!(options.purpose, Purpose::Count);
-    streams.extend(counters::open(process, &cores, plan.with_kernel, is_wanted));
-
-    let mut builder = Builder::default();
-    builder.definitions.notices.extend(notices.into_iter().map(|text| Notice { text }));
-    builder.definitions.setup.push(Setup {
-        source: dwell_format::Source::Live,
-        access: Some(access),
-        command: shell_words::join(options.command.iter().map(|word| word.to_string_lossy())),
-        started_unix_seconds: SystemTime::UNIX_EPOCH.elapsed().ok().map(|since| since.as_secs()),
-        sampler: match (plan.period, &plan.triggers) {
-            (None, _) => Sampler::None,
-            (_, None) => Sampler::Clock,
-            (_, Some(_)) => Sampler::Cycles,
-        },
-        period: plan.period.unwrap_or_default(),
-        cpus: std::thread::available_parallelism().ok().map(|cpus| cpus.get() as u32),
-        kernel: machine::kernel_release(),
-        architecture: std::env::consts::ARCH.into(),
-        dwell_version: env!("CARGO_PKG_VERSION").into(),
-        weight_decimals: 0,
-        exact_wakeups: plan.waking.is_some(),
-        exact_syscalls: plan.syscalls.is_some(),
-        minor_fault_period: plan
-            .period
-            .map(|_| if plan.all_faults { 1 } else { MINOR_FAULT_PERIOD }),
-        heap_interval: options.purpose.heap_interval(),
-        ..Setup::default()
-    });
-    Ok(Prepared { streams, access, builder })
-}
-
-fn refusal(source: std::io::Error) -> RecordError {
-    let hint = match machine::paranoia() {
-        Some(level) if level > 2 => format!(": kernel.perf_event_paranoid is {level}"),
-        _ if machine::under_seccomp() => ": a seccomp filter is in force, as in a container".into(),
-        _ => String::new(),
+    let mut streams = open(&mut plan, thread, notices)?;
+    if setup.scope == Scope::Command {
+        let is_wanted =
+            |counter| counter == Counter::MinorFaults || matches!(purpose, Purpose::Count);
+        streams.extend(counters::open(thread, &cores, plan.with_kernel, is_wanted));
+    }
+    setup.sampler = match (plan.period, &plan.triggers) {
+        (None, _) => Sampler::None,
+        (_, None) => Sampler::Clock,
+        (_, Some(_)) => Sampler::Cycles,
     };
-    RecordError::Refused { source, hint }
+    setup.period = plan.period.unwrap_or_default();
+    (setup.exact_wakeups, setup.exact_syscalls) = (plan.waking.is_some(), plan.syscalls.is_some());
+    setup.minor_fault_period =
+        plan.period.map(|_| if plan.all_faults { 1 } else { MINOR_FAULT_PERIOD });
+    Ok(streams)
 }
 
 fn allowed_frequency(wanted: u64, notices: &mut Vec<String>) -> u64 {
@@ -178,13 +204,6 @@ fn choose_tracepoints(
     let no_syscalls = |why: &dyn std::fmt::Display| {
         RecordError::Unsupported(format!("cannot count every system call: {why}"))
     };
-    if !plan.with_kernel {
-        return if exact_syscalls {
-            Err(no_syscalls(&"that needs the `full` access level; see `dwell doctor`"))
-        } else {
-            Ok(())
-        };
-    }
     let tracefs = Tracefs::open();
     let tracefs = || {
         tracefs

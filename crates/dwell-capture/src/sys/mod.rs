@@ -21,6 +21,7 @@ pub(crate) fn now() -> Nanos {
 }
 
 /// The processor's time-stamp counter, read after all earlier instructions and before all later ones.
+#[cfg(target_arch = "x86_64")]
 pub(crate) fn counter() -> u64 {
     use std::arch::x86_64::{_mm_lfence, _rdtsc};
     // SAFETY: Every x86-64 processor has both instructions.
@@ -30,6 +31,21 @@ pub(crate) fn counter() -> u64 {
         _mm_lfence();
         ticks
     }
+}
+
+#[cfg(target_arch = "aarch64")]
+pub(crate) fn counter() -> u64 {
+    let ticks;
+    // SAFETY: Linux lets every program read this register.
+    unsafe {
+        std::arch::asm!("isb", "mrs {}, cntvct_el0", "isb", out(reg) ticks, options(nostack))
+    };
+    ticks
+}
+
+/// How often the kernel's timer interrupts a busy CPU.
+pub(crate) fn kernel_tick() -> Nanos {
+    nanos_of(rustix::time::clock_getres(ClockId::MonotonicCoarse))
 }
 
 pub(crate) fn nanos_of(time: Timespec) -> Nanos {

@@ -1,6 +1,6 @@
 //! What a futex wait is for, as far as the values tell. Function names tell more, later, in the analysis.
 
-use dwell_format::{Cause, RuntimeAddress, Tid};
+use dwell_format::{Cause, RuntimeAddress};
 use rustix::time::ClockId;
 
 use super::reason::read_time;
@@ -38,17 +38,20 @@ pub(super) fn describe(
         }
         _ => Timeout::At(time),
     });
-    let is_sibling =
-        |tid| threads.task(tid).is_some_and(|other| other.pid == task.pid && other != task);
+    let sibling = || {
+        known_as(task, expected, threads).filter(|other| other.pid == task.pid && *other != task)
+    };
     // Priority-inheriting and robust mutexes hold their owner in the futex itself.
     let holds_owner = matches!(operation, libc::FUTEX_LOCK_PI | libc::FUTEX_LOCK_PI2)
         || expected & libc::FUTEX_WAITERS != 0
-            && threads.task(Tid(expected & libc::FUTEX_TID_MASK)).is_some();
+            && known_as(task, expected & libc::FUTEX_TID_MASK, threads).is_some();
     if holds_owner {
         (reason.cause, reason.owner_field) = (Cause::Mutex, Some(RuntimeAddress(address)));
-    } else if flags & libc::FUTEX_PRIVATE_FLAG == 0 && is_sibling(Tid(expected)) {
+    } else if flags & libc::FUTEX_PRIVATE_FLAG == 0
+        && let Some(sibling) = sibling()
+    {
         // The kernel clears a thread's id, and wakes this shared futex, when the thread ends.
-        (reason.cause, reason.object, reason.target) = (Cause::Join, None, Some(Tid(expected)));
+        (reason.cause, reason.object, reason.target) = (Cause::Join, None, Some(sibling.tid));
     } else if operation == libc::FUTEX_WAIT && expected == MUTEX_CONTENDED {
         let owner_field = RuntimeAddress(address.wrapping_add(MUTEX_OWNER_OFFSET));
         reason.owner_field = Some(owner_field);
@@ -67,7 +70,11 @@ pub(super) fn describe(
 /// The recorded thread, other than the waiter, whose id is in the field.
 pub(super) fn read_owner(waiter: Task, field: RuntimeAddress, threads: &Threads) -> Option<Task> {
     let owner = u32::from_ne_bytes(memory::read_array(waiter.tid, field.0)?) & libc::FUTEX_TID_MASK;
-    threads.task(Tid(owner)).filter(|&owner| owner != waiter)
+    known_as(waiter, owner, threads).filter(|&owner| owner != waiter)
+}
+
+fn known_as(viewer: Task, number: u32, threads: &Threads) -> Option<Task> {
+    threads.task(threads.id_seen_by(viewer, number)?)
 }
 
 fn parking_lot_key(task: Task, futex: u64) -> Option<RuntimeAddress> {

@@ -25,13 +25,13 @@ struct Known {
 }
 
 pub(super) struct Memory<'a> {
-    hub: Option<&'a Hub>,
+    hubs: Vec<&'a Hub>,
     known: FxHashMap<Pid, Known>,
 }
 
 impl<'a> Memory<'a> {
-    pub(super) fn new(hub: Option<&'a Hub>) -> Self {
-        Self { hub, known: FxHashMap::default() }
+    pub(super) fn new(hubs: Vec<&'a Hub>) -> Self {
+        Self { hubs, known: FxHashMap::default() }
     }
 
     pub(super) fn forget(&mut self, process: Pid) {
@@ -48,8 +48,9 @@ impl<'a> Memory<'a> {
         if std::mem::replace(&mut known.data_bytes, data_bytes) != data_bytes {
             known.brk = brk_bytes(task)?;
         }
-        if let Some(hub) = self.hub.filter(|hub| hub.claims() > 0)
-            && address_space.abs_diff(known.address_space_then) >= hub.size() as u64 / 2
+        if let Some(size) =
+            self.hubs.iter().filter(|hub| hub.claims() > 0).map(|hub| hub.size()).min()
+            && address_space.abs_diff(known.address_space_then) >= size as u64 / 2
         {
             let maps = std::fs::read(task.proc_path("maps")).ok()?;
             (known.hub_bytes, known.address_space_then) =

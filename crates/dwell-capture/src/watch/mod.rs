@@ -8,6 +8,7 @@ mod descriptor;
 mod exits;
 mod futex;
 mod kernel_wait;
+pub(crate) mod maps;
 mod memory;
 mod owners;
 mod peers;
@@ -25,12 +26,13 @@ use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use dwell_binary::arch::STACK_POINTER;
-use dwell_format::{Access, Nanos, ResourceKind};
+use dwell_format::{Access, Nanos, ResourceKind, Scope, Setup, State};
 use dwell_stream::Hub;
 use syscalls::Sysno;
 
 use crate::observation::{Fact, FaultKind, Object, Observation, StackSample, Task, UserStack};
 use crate::perf::drain::Drain;
+use crate::poll::Poller;
 use crate::{arch, sys};
 use exits::Exits;
 use memory::Memory;
@@ -73,6 +75,9 @@ pub(crate) struct Watcher<'a> {
     shared: &'a Shared,
     layouts: Arc<StackLayouts>,
     access: Access,
+    scope: Scope,
+    /// Present at the `basic` level.
+    poller: Option<Poller<'a>>,
     /// Without it, only the totals for `dwell stat` are read.
     peers: Option<Peers>,
     threads: Threads,
@@ -83,6 +88,7 @@ pub(crate) struct Watcher<'a> {
     transfers: Transfers,
     /// Found while records were taken in, and still to join their sequence.
     found: Vec<Observation>,
+    taken: Vec<Observation>,
     batch: Vec<Observation>,
     batch_bytes: usize,
     /// When there was last something that needed a prompt look.
@@ -93,22 +99,26 @@ impl<'a> Watcher<'a> {
     pub(crate) fn new(
         shared: &'a Shared,
         layouts: Arc<StackLayouts>,
-        access: Access,
+        setup: &Setup,
         with_stacks: bool,
-        hub: Option<&'a Hub>,
+        hubs: Vec<&'a Hub>,
+        poller: Option<Poller<'a>>,
     ) -> io::Result<Self> {
         Ok(Self {
             shared,
             layouts,
-            access,
+            access: setup.access.unwrap_or_default(),
+            scope: setup.scope,
+            poller,
             peers: with_stacks.then(Peers::start).transpose()?,
             threads: Threads::default(),
             files: ProcFiles::default(),
-            memory: Memory::new(hub),
+            memory: Memory::new(hubs),
             owners: Owners::default(),
             exits: Exits::default(),
             transfers: Transfers::default(),
             found: Vec::new(),
+            taken: Vec::new(),
             batch: Vec::new(),
             batch_bytes: 0,
             last_needed: sys::now(),
@@ -121,14 +131,14 @@ impl<'a> Watcher<'a> {
         let mut sent_until = sys::now();
         loop {
             let stopping = self.shared.stop.load(Ordering::Acquire);
-            let mut until = self.take_records();
+            let mut until = self.take_records(Poller::poll);
             let found = self.look(until);
             self.shared.drain().insert(found);
             if stopping {
                 let last_peers = self.peers.take().map(Peers::finish).unwrap_or_default();
                 self.shared.drain().insert(last_peers);
                 self.shared.drain().stop();
-                until = self.take_records();
+                until = self.take_records(Poller::finish);
                 self.batch.append(&mut self.found);
             }
             if stopping || until - sent_until >= BATCH_INTERVAL || self.batch_bytes >= BATCH_BYTES {
@@ -146,13 +156,21 @@ impl<'a> Watcher<'a> {
         }
     }
 
-    fn take_records(&mut self) -> Nanos {
-        let (first_new, mut fault_copies) = (self.batch.len(), 0);
-        let until = self.shared.drain().take(&mut self.batch);
-        for observation in &mut self.batch[first_new..] {
+    fn take_records(&mut self, poll: fn(&mut Poller<'a>, Nanos) -> Vec<Observation>) -> Nanos {
+        let (until, mut taken, mut fault_copies) = (sys::now(), std::mem::take(&mut self.taken), 0);
+        let polled = self.poller.as_mut().map(|poller| poll(poller, until));
+        let mut drain = self.shared.drain();
+        drain.insert(polled.into_iter().flatten());
+        drain.take(until, &mut taken);
+        drop(drain);
+        for mut observation in taken.drain(..) {
             let task = observation.task;
-            self.threads.note(observation);
+            if self.scope == Scope::Machine && self.is_of_no_thread(&observation) {
+                continue;
+            }
+            self.threads.note(&observation);
             match &mut observation.fact {
+                Fact::Found(_) => self.transfers.leave_out_past(task, &mut self.files),
                 Fact::Exited => {
                     let report = &mut |task, fact| {
                         self.found.push(Observation { time: sys::now(), task, fact })
@@ -162,7 +180,9 @@ impl<'a> Watcher<'a> {
                     if task.is_main_thread() {
                         self.memory.forget(task.pid);
                     }
-                    self.exits.watch(task);
+                    if self.poller.is_none() {
+                        self.exits.watch(task);
+                    }
                 }
                 Fact::Renamed { by_exec: true, .. } => self.memory.forget(task.pid),
                 Fact::Sampled(sample) => {
@@ -183,6 +203,8 @@ impl<'a> Watcher<'a> {
             }
             let needs_look = match &observation.fact {
                 Fact::SwitchedOut { preempted, .. } => !preempted,
+                Fact::Inferred { state, .. } => *state == State::Blocked,
+                Fact::Born { .. } => self.poller.is_some(),
                 Fact::Sampled(sample) => {
                     !sample.user.later_copy.is_empty() || sample.descriptor.is_some()
                 }
@@ -192,8 +214,31 @@ impl<'a> Watcher<'a> {
                 self.last_needed = until;
             }
             self.batch_bytes += observation.fact.size();
+            self.batch.push(observation);
         }
+        self.taken = taken;
         until
+    }
+
+    /// A CPU's own events also report its idle task, and threads that are past their exit record.
+    fn is_of_no_thread(&self, Observation { task, fact, .. }: &Observation) -> bool {
+        let is_its_own = matches!(
+            fact,
+            Fact::SwitchedIn { .. }
+                | Fact::SwitchedOut { .. }
+                | Fact::Sampled(_)
+                | Fact::Faulted(_)
+                | Fact::Ticked
+                | Fact::Pinpointed(_)
+                | Fact::EnteredSyscall { .. }
+                | Fact::Mapped(_)
+                | Fact::MappedData(_)
+                | Fact::Exited
+        );
+        match fact {
+            Fact::Born { .. } | Fact::Renamed { .. } => task.tid.0 == 0,
+            _ => is_its_own && self.threads.task(task.tid).is_none(),
+        }
     }
 
     fn look(&mut self, now: Nanos) -> Vec<Observation> {
@@ -238,10 +283,11 @@ impl<'a> Watcher<'a> {
         for task in self.threads.due_for_scheduler_read(now, SCHEDULER_READS_PER_TICK) {
             self.transfers.poll(task, &mut self.files, &mut report);
             let began = sys::now();
-            self.files
-                .scheduler_totals(task)
-                .into_iter()
-                .for_each(|totals| report(task, Fact::SchedulerRead { began, totals }));
+            if self.poller.is_none()
+                && let Some(totals) = self.files.scheduler_totals(task)
+            {
+                report(task, Fact::SchedulerRead { began, totals });
+            }
         }
         for task in self.transfers.take_busy() {
             self.transfers.poll(task, &mut self.files, &mut report);
@@ -264,7 +310,7 @@ fn copy_rest_of_stack(user: &mut UserStack, task: Task, layouts: &StackLayouts) 
 fn name_descriptor(sample: &mut StackSample, task: Task) {
     let registers = &sample.user.registers;
     if !sample.kernel.is_empty()
-        && arch::is_in_syscall(registers)
+        && arch::is_in_syscall(task.tid, registers)
         && let Some(number @ ..MAX_DESCRIPTOR) = registers.get(arch::SYSCALL_ARGUMENTS[0])
     {
         sample.descriptor = descriptor::describe(task, number as u32).object;

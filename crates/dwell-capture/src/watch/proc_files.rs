@@ -19,13 +19,21 @@ pub(crate) enum Entry {
     Syscall,
     Schedstat,
     Stack,
+    Stat,
     Status,
     Wchan,
 }
 
 impl Entry {
-    const ALL: [Self; 6] =
-        [Self::Io, Self::Syscall, Self::Schedstat, Self::Stack, Self::Status, Self::Wchan];
+    const ALL: [Self; 7] = [
+        Self::Io,
+        Self::Syscall,
+        Self::Schedstat,
+        Self::Stack,
+        Self::Stat,
+        Self::Status,
+        Self::Wchan,
+    ];
 
     fn name(self) -> &'static str {
         match self {
@@ -33,6 +41,7 @@ impl Entry {
             Self::Syscall => "syscall",
             Self::Schedstat => "schedstat",
             Self::Stack => "stack",
+            Self::Stat => "stat",
             Self::Status => "status",
             Self::Wchan => "wchan",
         }
@@ -79,6 +88,10 @@ impl ProcFiles {
         }
     }
 
+    pub(crate) fn stat(&mut self, task: Task) -> Option<procfs::process::Stat> {
+        FromRead::from_read(self.read_bytes(task, Entry::Stat).ok()?).ok()
+    }
+
     pub(crate) fn scheduler_totals(&mut self, task: Task) -> Option<SchedulerTotals> {
         parse_schedstat(self.read(task, Entry::Schedstat).ok()?)
     }
@@ -90,13 +103,31 @@ pub(crate) fn scheduler_totals(task: Task) -> Option<SchedulerTotals> {
 
 /// A kernel that keeps no such figures shows zeros.
 fn parse_schedstat(text: &str) -> Option<SchedulerTotals> {
-    let mut numbers = text.split_ascii_whitespace().map(|number| number.parse().ok().map(Nanos));
-    let totals = SchedulerTotals { running: numbers.next()??, waiting_for_cpu: numbers.next()?? };
-    (numbers.next()?? > Nanos::ZERO).then_some(totals)
+    let mut numbers = text.split_ascii_whitespace().map(|number| number.parse().ok());
+    let [running, waiting, arrivals] = [numbers.next()??, numbers.next()??, numbers.next()??];
+    (arrivals > 0).then_some(SchedulerTotals {
+        running: Nanos(running),
+        waiting_for_cpu: Nanos(waiting),
+        arrivals,
+    })
 }
 
 pub(crate) fn stat(task: Task) -> Option<procfs::process::Stat> {
     FromRead::from_read(File::open(task.proc_path("stat")).ok()?).ok()
+}
+
+/// The thread's id in its own pid namespace, if that is not dwell's.
+pub(crate) fn inner_id(task: Task) -> Option<u32> {
+    let status = fs::read(task.proc_path("status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix("NSpid:"))?
+        .split_ascii_whitespace()
+        .skip(1)
+        .last()?
+        .parse()
+        .ok()
 }
 
 /// A thread's name in the file may be any bytes.

@@ -1,6 +1,6 @@
 //! What a system call's arguments say about why a thread sleeps in it.
 
-use dwell_format::{Cause, Nanos, Tid};
+use dwell_format::{Cause, Nanos};
 use syscalls::Sysno;
 
 use super::threads::Threads;
@@ -18,7 +18,10 @@ pub(super) fn of_call(task: Task, call: Sysno, arguments: [u64; 6], threads: &Th
         u64::try_from(millis as i32).ok().map(|millis| Timeout::After(Nanos::from_millis(millis)))
     };
     let child = |pid: u64| Reason {
-        target: u32::try_from(pid as i32).ok().filter(|&pid| pid > 0).map(Tid),
+        target: u32::try_from(pid as i32)
+            .ok()
+            .filter(|&pid| pid > 0)
+            .and_then(|pid| threads.id_seen_by(task, pid)),
         ..because(Cause::ChildExit)
     };
     let epoll = |timeout| Reason {
@@ -65,18 +68,18 @@ pub(super) fn of_call(task: Task, call: Sysno, arguments: [u64; 6], threads: &Th
         Sysno::epoll_pwait2 => epoll(after(arguments[3])),
         Sysno::sync | Sysno::msync | Sysno::io_getevents => because(Cause::Disk),
         _ if takes_descriptor(call) => on_descriptor(),
-        _ => match Some(call) {
-            arch::POLL => on_any(task, polled(task, arguments), after_millis(arguments[2])),
-            arch::SELECT => on_any(
-                task,
-                selected(task, arguments),
-                read_time(task, arguments[4], 1000).map(Timeout::After),
-            ),
-            arch::EPOLL_WAIT => epoll(after_millis(arguments[3])),
-            arch::PAUSE => because(Cause::Signal),
-            arch::VFORK => because(Cause::ChildExec),
-            _ => because(Cause::Kernel),
-        },
+        _ if Some(call) == arch::POLL => {
+            on_any(task, polled(task, arguments), after_millis(arguments[2]))
+        }
+        _ if Some(call) == arch::SELECT => on_any(
+            task,
+            selected(task, arguments),
+            read_time(task, arguments[4], 1000).map(Timeout::After),
+        ),
+        _ if Some(call) == arch::EPOLL_WAIT => epoll(after_millis(arguments[3])),
+        _ if Some(call) == arch::PAUSE => because(Cause::Signal),
+        _ if Some(call) == arch::VFORK => because(Cause::ChildExec),
+        _ => because(Cause::Kernel),
     }
 }
 

@@ -39,7 +39,9 @@ pub(super) fn look(
         }
         text => text.ok().and_then(parse_syscall),
     };
-    let Some(state) = state else { return Look::Awake };
+    let Some(mut state) = state else { return Look::Awake };
+    // One of the kernel's own threads has only zeros there.
+    state.call = state.call.filter(|_| state.program_counter != 0);
     let registers = &mut sleep.user.registers;
     registers.set(STACK_POINTER, state.stack_pointer);
     registers.set(PROGRAM_COUNTER, state.program_counter);
@@ -68,7 +70,11 @@ pub(super) fn look(
         } else {
             &sleep.kernel
         };
-        kernel_wait::refine(&mut sleep.reason, functions, state.call.is_some());
+        kernel_wait::refine(
+            &mut sleep.reason,
+            functions,
+            state.call.is_some() || state.program_counter == 0,
+        );
     }
     // Reading memory takes the address-space lock too, and would queue until this wait was over.
     if sleep.reason.object != Some(Object::AddressSpaceLock) {

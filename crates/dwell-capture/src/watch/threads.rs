@@ -1,10 +1,13 @@
 //! Which threads exist and which sleep, and so which to look at on this tick.
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
+use std::os::unix::fs::MetadataExt;
 
-use dwell_format::{Nanos, Pid, Tid};
+use dwell_format::{Nanos, Pid, State, Tid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::proc_files;
 use crate::observation::{Fact, Observation, Task};
 
 /// Every wait that lasts this long gets a look of its own.
@@ -28,6 +31,8 @@ struct Watched {
     next_read: Nanos,
     is_in_active: bool,
     has_just_woken: bool,
+    /// For a thread in another pid namespace: that one, and its id there.
+    inner_id: OnceCell<Option<(u64, u32)>>,
 }
 
 #[derive(Default)]
@@ -52,8 +57,15 @@ pub(super) struct Threads {
 
 impl Threads {
     pub(super) fn note(&mut self, &Observation { time, task, ref fact }: &Observation) {
+        let (is_asleep, time) = match *fact {
+            Fact::SwitchedIn { .. } => (Some(false), time),
+            Fact::SwitchedOut { preempted: false, .. } => (Some(true), time),
+            Fact::Inferred { state, since, .. } => (Some(state == State::Blocked), since),
+            Fact::Found(ref found) => (Some(found.is_asleep), time),
+            _ => (None, time),
+        };
         match fact {
-            Fact::SwitchedIn { .. } => {
+            _ if is_asleep == Some(false) => {
                 let thread = watch(&mut self.threads, &mut self.processes, task, time);
                 thread.has_just_woken |= thread
                     .asleep_since
@@ -64,7 +76,7 @@ impl Threads {
                     self.processes.entry(task.pid).and_modify(|process| process.is_dormant = false);
                 }
             }
-            Fact::SwitchedOut { preempted: false, .. } => {
+            _ if is_asleep == Some(true) => {
                 let thread = watch(&mut self.threads, &mut self.processes, task, time);
                 (thread.asleep_since, thread.is_seen) = (Some(time), false);
                 if !std::mem::replace(&mut thread.is_in_sleepers, true) {
@@ -81,6 +93,7 @@ impl Threads {
                     self.processes.get(&task.pid).into_iter().flat_map(|process| &process.threads);
                 let others: Vec<Tid> = others.copied().filter(|&tid| tid != task.tid).collect();
                 others.into_iter().for_each(|tid| self.remove(Task { tid, ..task }));
+                watch(&mut self.threads, &mut self.processes, task, time);
                 self.generation += 1;
             }
             Fact::Exited => self.remove(task),
@@ -100,6 +113,20 @@ impl Threads {
 
     pub(super) fn task(&self, tid: Tid) -> Option<Task> {
         self.threads.get(&tid).map(|thread| Task { pid: thread.pid, tid })
+    }
+
+    /// The id of the thread that has this number in the viewer's pid namespace.
+    pub(super) fn id_seen_by(&self, viewer: Task, number: u32) -> Option<Tid> {
+        let inner_id = |tid: Tid| {
+            let thread = self.threads.get(&tid)?;
+            let task = Task { pid: thread.pid, tid };
+            *thread.inner_id.get_or_init(|| {
+                let number = proc_files::inner_id(task)?;
+                Some((task.proc_path("ns/pid").metadata().ok()?.ino(), number))
+            })
+        };
+        let Some((namespace, _)) = inner_id(viewer.tid) else { return Some(Tid(number)) };
+        self.threads.keys().copied().find(|&tid| inner_id(tid) == Some((namespace, number)))
     }
 
     pub(super) fn asleep_since(&self, tid: Tid) -> Option<Nanos> {

@@ -66,6 +66,16 @@ impl Transfers {
         }
     }
 
+    /// What a thread moved before the recording began is no part of it.
+    pub(super) fn leave_out_past(&mut self, task: Task, files: &mut ProcFiles) {
+        self.count(task, files, &mut |_, _| {});
+        let process = self.processes.entry(task.pid).or_default();
+        process.pools = [0; 2];
+        if task.is_main_thread() {
+            process.open = open_files(task);
+        }
+    }
+
     pub(super) fn take_busy(&mut self) -> Vec<Task> {
         std::mem::take(&mut self.busy)
     }

@@ -1,10 +1,11 @@
 //! Opens a recording, whole or cut short, and checks everything that it hands out.
 
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::mpsc;
 
 use super::chunk::{self, CHUNK_HEADER_SIZE, ChunkHeader, take_array};
 use super::table::Tables;
+use super::writer::Writer;
 use crate::model::definitions::Definitions;
 use crate::model::events::Events;
 use crate::model::heap::HeapEvents;
@@ -107,6 +108,22 @@ impl<R: Read + Seek + Send> Reader<R> {
         consume: impl FnMut(HeapEvents, f64),
     ) -> Result<(), ReadError> {
         self.read_ahead(definitions, self.heap_chunks.clone(), consume)
+    }
+
+    /// Copies the events to a new recording with other definitions. Without `finish`, that counts as cut short.
+    pub fn copy<W: Write>(
+        &mut self,
+        definitions: &Definitions,
+        out: W,
+    ) -> Result<Writer<W>, ReadError> {
+        let mut writer = Writer::new(out)?;
+        writer.write_tables(chunk::DEFINITIONS, 0, Span::default(), definitions)?;
+        let mut chunks = [self.event_chunks.as_slice(), &self.heap_chunks].concat();
+        chunks.sort_unstable_by_key(|located| located.offset);
+        for located in chunks {
+            writer.write_stored(located.header, &self.stored(located)?)?;
+        }
+        Ok(writer)
     }
 
     fn read_ahead<T: Tables + Default + Send>(
@@ -235,7 +252,15 @@ impl<R: Read + Seek + Send> Reader<R> {
         tables.decode(&self.unpack(located)?).ok_or(malformed)
     }
 
-    fn unpack(&mut self, Located { offset, header }: Located) -> Result<Vec<u8>, ReadError> {
+    fn unpack(&mut self, located: Located) -> Result<Vec<u8>, ReadError> {
+        zstd::bulk::decompress(&self.stored(located)?, located.header.unpacked_size as usize)
+            .map_err(|_| ReadError::Damaged {
+                offset: located.offset,
+                reason: "a chunk does not decompress",
+            })
+    }
+
+    fn stored(&mut self, Located { offset, header }: Located) -> Result<Vec<u8>, ReadError> {
         let damaged = |reason| ReadError::Damaged { offset, reason };
         if header.unpacked_size.max(header.stored_size) > chunk::MAX_PAYLOAD_SIZE {
             return Err(damaged("a chunk claims more than the limit of 256 MiB"));
@@ -245,8 +270,7 @@ impl<R: Read + Seek + Send> Reader<R> {
         if crc32fast::hash(&stored) != header.checksum {
             return Err(damaged("a chunk fails its checksum"));
         }
-        zstd::bulk::decompress(&stored, header.unpacked_size as usize)
-            .map_err(|_| damaged("a chunk does not decompress"))
+        Ok(stored)
     }
 
     fn read_at(&mut self, offset: u64, size: usize) -> io::Result<Vec<u8>> {

@@ -1,5 +1,6 @@
 //! Appends chunks to a recording. After every `flush`, what has been written is a readable file.
 
+use std::collections::VecDeque;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
@@ -18,6 +19,7 @@ const HURRIED_COMPRESSION_LEVEL: i32 = 1;
 /// Carried states are written only after this many times as many rows, which bounds both their
 /// share of the file and the rows that a reader decodes before the range it wants.
 const ROWS_PER_CARRIED_THREAD: usize = 16;
+const HELD_DEFINITIONS_BYTES: usize = 1 << 20;
 
 pub struct Writer<W> {
     out: W,
@@ -27,6 +29,10 @@ pub struct Writer<W> {
     covered_until: Nanos,
     live_threads: FxHashMap<ThreadId, (Switch, Option<Wait>)>,
     rows_since_resumable: usize,
+    /// How much of the end is to be kept, and the chunks that wait for it.
+    kept_length: Option<Nanos>,
+    held_definitions: Vec<u8>,
+    held_events: VecDeque<(ChunkHeader, Vec<u8>)>,
 }
 
 impl<W: Write> Writer<W> {
@@ -40,13 +46,27 @@ impl<W: Write> Writer<W> {
             covered_until: Nanos::ZERO,
             live_threads: FxHashMap::default(),
             rows_since_resumable: 0,
+            kept_length: None,
+            held_definitions: Vec::new(),
+            held_events: VecDeque::new(),
         })
+    }
+
+    /// From now on events are held until `finish`, and dropped once they are older than `length`.
+    pub fn keep_last(&mut self, length: Nanos) {
+        self.kept_length = Some(length);
     }
 
     /// Writes and removes the builder's rows, which must be all that happened up to `until`.
     pub fn flush(&mut self, builder: &mut Builder, until: Nanos) -> io::Result<()> {
         let Builder { definitions, events, heap_events, .. } = builder;
-        if definitions.row_count() > 0 {
+        if self.kept_length.is_some() {
+            // Payloads can be joined, and compress better so.
+            definitions.encode(&mut self.held_definitions);
+            if self.held_definitions.len() >= HELD_DEFINITIONS_BYTES {
+                self.release_definitions()?;
+            }
+        } else if definitions.row_count() > 0 {
             self.write_tables(chunk::DEFINITIONS, 0, Span::default(), definitions)?;
         }
         let span = Span::new(self.covered_until, until.max(self.covered_until));
@@ -66,11 +86,22 @@ impl<W: Write> Writer<W> {
 
     /// Writes the index, without which a reader has to scan the file.
     pub fn finish(mut self) -> io::Result<W> {
+        self.release_definitions()?;
+        for (header, stored) in std::mem::take(&mut self.held_events) {
+            self.write_stored(header, &stored)?;
+        }
         let (index_offset, index) = (self.offset, std::mem::take(&mut self.index));
         self.write_chunk(chunk::INDEX, 0, Span::default(), &index)?;
         self.out.write_all(&[index_offset.to_le_bytes(), *chunk::CLOSING_MAGIC].concat())?;
         self.out.flush()?;
         Ok(self.out)
+    }
+
+    fn release_definitions(&mut self) -> io::Result<()> {
+        match std::mem::take(&mut self.held_definitions) {
+            payload if payload.is_empty() => Ok(()),
+            payload => self.write_chunk(chunk::DEFINITIONS, 0, Span::default(), &payload),
+        }
     }
 
     fn carry_states(&mut self, events: &mut Events) -> bool {
@@ -102,7 +133,7 @@ impl<W: Write> Writer<W> {
         resumable
     }
 
-    fn write_tables(
+    pub(crate) fn write_tables(
         &mut self,
         kind: u16,
         flags: u16,
@@ -139,6 +170,19 @@ impl<W: Write> Writer<W> {
             span,
             checksum: crc32fast::hash(&stored),
         };
+        let Some(length) = self.kept_length.filter(|_| kind == chunk::EVENTS) else {
+            return self.write_stored(header, &stored);
+        };
+        self.held_events.push_back((header, stored[..].into()));
+        let old =
+            self.held_events.iter().take_while(|(held, _)| held.span.start + length < span.start);
+        let first =
+            old.enumerate().filter(|(_, (held, _))| held.flags & chunk::RESUMABLE != 0).last();
+        self.held_events.drain(..first.map_or(0, |(position, _)| position));
+        Ok(())
+    }
+
+    pub(crate) fn write_stored(&mut self, header: ChunkHeader, stored: &[u8]) -> io::Result<()> {
         let mut bytes = Vec::with_capacity(chunk::CHUNK_HEADER_SIZE + stored.len());
         header.encode(&mut bytes);
         bytes.extend(stored);

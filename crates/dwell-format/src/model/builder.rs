@@ -21,6 +21,8 @@ pub struct Builder {
     named_frames: FxHashMap<(Option<ModuleId>, StringId), FrameId>,
     stacks: FxHashMap<(Option<StackId>, FrameId, Ending), StackId>,
     resources: FxHashMap<Resource, ResourceId>,
+    string_count: u32,
+    frame_count: u32,
     modules: u32,
     processes: u32,
     threads: u32,
@@ -32,11 +34,25 @@ fn take_next(counter: &mut u32) -> u32 {
 }
 
 impl Builder {
+    /// Goes on from a recording's definitions, to add names to it.
+    pub fn resume(definitions: Definitions) -> Self {
+        let mut builder = Self::default();
+        for (id, row) in (0..).map(StringId).zip(&definitions.strings) {
+            builder.strings.insert(row.text.as_str().into(), id);
+        }
+        for (id, row) in (0..).map(FrameId).zip(&definitions.frames) {
+            builder.frames.extend(row.module.zip(row.address).map(|place| (place, id)));
+        }
+        let (string_count, frame_count) =
+            (definitions.strings.len() as u32, definitions.frames.len() as u32);
+        Self { string_count, frame_count, definitions, ..builder }
+    }
+
     pub fn string(&mut self, text: &str) -> StringId {
         if let Some(&id) = self.strings.get(text) {
             return id;
         }
-        let id = StringId(self.strings.len() as u32);
+        let id = StringId(take_next(&mut self.string_count));
         self.strings.insert(text.into(), id);
         self.definitions.strings.push(Text { text: text.to_owned() });
         id
@@ -74,18 +90,18 @@ impl Builder {
 
     /// The frame at an address, and whether this is its first use and so it still needs a name.
     pub fn frame(&mut self, module: ModuleId, address: FileAddress) -> (FrameId, bool) {
-        let next = self.next_frame();
+        let next = FrameId(self.frame_count);
         let id = *self.frames.entry((module, address)).or_insert_with(|| {
             self.definitions.frames.push(Frame { module: Some(module), address: Some(address) });
-            next
+            FrameId(take_next(&mut self.frame_count))
         });
         (id, id == next)
     }
 
     pub fn named_frame(&mut self, module: Option<ModuleId>, name: &str) -> FrameId {
         let function = self.string(name);
-        let frame = self.next_frame();
         *self.named_frames.entry((module, function)).or_insert_with(|| {
+            let frame = FrameId(take_next(&mut self.frame_count));
             self.definitions.frames.push(Frame { module, address: None });
             self.definitions.frame_names.push(FrameName {
                 frame,
@@ -128,9 +144,5 @@ impl Builder {
         let frames: Vec<FrameId> =
             names.into_iter().map(|name| self.named_frame(None, name)).collect();
         self.stack(frames, ending)
-    }
-
-    fn next_frame(&self) -> FrameId {
-        FrameId((self.frames.len() + self.named_frames.len()) as u32)
     }
 }

@@ -38,6 +38,7 @@ tables! {
         26 call_counts: CallCount,
         27 sampled_events: SampledEvent,
         28 source_files: SourceFile,
+        29 resource_places: ResourcePlace,
     }
 }
 
@@ -80,6 +81,9 @@ rows! {
         15 minor_fault_period: Option<u64>,
         /// Whether an import says when threads ran and slept.
         16 has_imported_switches: bool,
+        17 scope: Scope,
+        /// Only this much of the end was kept.
+        18 kept_length: Option<Nanos>,
     }
 
     /// What the samples of a perf.data counted.
@@ -226,6 +230,9 @@ rows! {
         7 scheduler_running: Option<Nanos>,
         /// How far that figure may lag: it advances once a kernel tick while the thread runs.
         8 scheduler_lag: Nanos,
+        /// At the `basic` level: how the kernel's ticks divide its CPU time, as last read.
+        9 user_time: Nanos,
+        10 kernel_time: Nanos,
     }
 
     /// A thread that was still being dismantled after its last record.
@@ -271,6 +278,13 @@ rows! {
         1 resource: ResourceId,
         2 symbol: StringId,
         3 offset: u64,
+    }
+
+    /// Where among a module's variables a futex lies, so that it can be named later.
+    pub struct ResourcePlace {
+        1 resource: ResourceId,
+        2 module: ModuleId,
+        3 address: FileAddress,
     }
 
     /// A process that held the far end of a channel, and so could end a wait on it.
@@ -320,6 +334,14 @@ rows! {
 choices! {
     pub enum Source { Other = 0, Live = 1, Folded = 2, PerfData = 3 }
 
+    /// What a live recording is of.
+    pub enum Scope {
+        Command = 0,
+        /// Processes that were running already.
+        Attached = 1,
+        Machine = 2,
+    }
+
     pub enum EventKind {
         Other = 0,
         /// Its weights are nanoseconds on a CPU.
@@ -366,7 +388,7 @@ choices! {
         Kernel = 2,
         Vdso = 3,
         Anonymous = 4,
-        /// dwell's own library in the program. Its only frame is `[overhead]`.
+        /// One of dwell's own libraries in the program. Its only frame is `[overhead]`.
         Agent = 5,
     }
 

@@ -1,6 +1,6 @@
 //! `report summary`: one screen.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use dwell_analysis::findings::findings;
 use dwell_analysis::views::flat::Grouping;
@@ -8,7 +8,7 @@ use dwell_analysis::views::ledger::Ledger;
 use dwell_analysis::views::quality::Quality;
 use dwell_analysis::views::{memory, path, phases, threads, waits};
 use dwell_analysis::{Activity, Metric, Needs, Profile, Selection};
-use dwell_format::{Access, Ending, Nanos, Sampler};
+use dwell_format::{Access, Ending, Nanos, Sampler, Scope};
 use serde_json::{Value, json};
 
 use super::{Options, View, ViewError, stacks};
@@ -52,21 +52,28 @@ fn text(
         memory_and_phases(selection)?.iter().for_each(|line| screen.paragraph(line));
     }
 
-    super::findings::list(
-        &findings(selection)?,
-        selection,
-        options,
-        options.limit.unwrap_or(FINDINGS),
-        screen,
-    );
-
-    screen.heading("Critical path: what the elapsed time was spent on");
-    super::path::causes_text(
-        &path::path(selection, 2)?,
-        options.limit.unwrap_or(PATH_ROWS),
-        screen,
-    );
-    super::what_if::best_text(selection, screen);
+    if selection.has_path() {
+        super::findings::list(
+            &findings(selection)?,
+            selection,
+            options,
+            options.limit.unwrap_or(FINDINGS),
+            screen,
+        );
+        screen.heading(match profile.setup().scope {
+            Scope::Attached => "Critical path: what the main thread's time was spent on",
+            _ => "Critical path: what the elapsed time was spent on",
+        });
+        super::path::causes_text(
+            &path::path(selection, 2)?,
+            options.limit.unwrap_or(PATH_ROWS),
+            screen,
+        );
+        super::what_if::best_text(selection, screen);
+    } else {
+        screen.heading("Top processes: --process gives one's critical path and findings");
+        screen.table(&busiest_processes(selection, options.limit.unwrap_or(PATH_ROWS))?);
+    }
     screen.heading(&format!("Ledger: all threads' time, {}", duration(ledger.total())));
     ledger_text(&ledger, profile, screen);
     screen.heading("Top code");
@@ -116,6 +123,20 @@ pub(crate) fn headline(selection: &Selection<'_>, ledger: &Ledger) -> Result<Str
     ))
 }
 
+fn busiest_processes(selection: &Selection<'_>, most: usize) -> Result<Table, ViewError> {
+    let mut sums: BTreeMap<(u32, String), Nanos> = BTreeMap::new();
+    for row in threads::rows(selection)? {
+        *sums.entry((row.label.pid.0, row.label.process)).or_default() += row.ledger.cpu();
+    }
+    let (total, mut sums): (Nanos, _) = (sums.values().copied().sum(), Vec::from_iter(sums));
+    sums.sort_by_key(|&(_, cpu)| std::cmp::Reverse(cpu));
+    let mut table = Table::new([Number(""), Number(""), Name("")]);
+    for ((pid, name), cpu) in sums.into_iter().take(most) {
+        table.row([duration(cpu), share(cpu, total), format!("{name} {pid}")]);
+    }
+    Ok(table)
+}
+
 fn memory_and_phases(selection: &Selection<'_>) -> Result<Vec<String>, ViewError> {
     let memory = memory::memory(selection)?;
     let about = if selection.profile().setup().heap_interval > Some(0) { "about " } else { "" };
@@ -151,7 +172,13 @@ pub(super) fn ledger_text(ledger: &Ledger, profile: &Profile, screen: &mut Scree
     });
     for activity in large {
         let meaning = match activity {
-            Activity::Kernel if profile.setup().access == Some(Access::User) => {
+            Activity::Preempted if profile.is_polled() => "or waiting for a CPU after waking",
+            Activity::Unsampled if profile.is_polled() => {
+                "[unsampled]: too brief, or without a timer"
+            }
+            Activity::Kernel
+                if matches!(profile.setup().access, Some(Access::User | Access::Basic)) =>
+            {
                 "[kernel]: the ticks that user code did not get"
             }
             Activity::Unsampled => "[unsampled]: too brief, or between samples",
@@ -193,11 +220,14 @@ pub(super) fn ledger_text(ledger: &Ledger, profile: &Profile, screen: &mut Scree
 pub(crate) fn completeness(profile: &Profile, quality: &Quality, ledger: &Ledger) -> String {
     let setup = profile.setup();
     let sampler = if setup.sampler == Sampler::Cycles { "cycles" } else { "clock" };
-    let mut facts = vec![format!(
-        "{} ({sampler}, {:.0} Hz)",
-        counted(quality.samples, "sample", "samples"),
-        Nanos::from_millis(1000).share_of(setup.period)
-    )];
+    let mut facts = vec![match setup.sampler {
+        Sampler::None => "no samples".to_owned(),
+        _ => format!(
+            "{} ({sampler}, {:.0} Hz)",
+            counted(quality.samples, "sample", "samples"),
+            Nanos::from_millis(1000).share_of(setup.period)
+        ),
+    }];
     if let Some(complete) = quality.complete_stacks() {
         let helped = quality.samples_ending(|ending| {
             matches!(ending, Ending::EntryFromLiveMemory | Ending::EntryBySearch)
@@ -228,7 +258,10 @@ pub(crate) fn completeness(profile: &Profile, quality: &Quality, ledger: &Ledger
     let level = match setup.access {
         Some(Access::Full) => "Access: full.",
         Some(Access::User) => "Access: user; root would add kernel stacks and exact wakers.",
-        _ => "",
+        Some(Access::Basic) => {
+            "Access: basic; `dwell doctor` shows how to get perf events, and with them page faults and exact switches."
+        }
+        None => "",
     };
     format!("Data: {}. {level}", facts.join(", "))
 }
@@ -244,6 +277,7 @@ fn json(selection: &Selection<'_>, options: &Options) -> Result<Value, ViewError
         "command": setup.command,
         "wall_ns": is_timed.then(|| selection.elapsed().0),
         "access": setup.access.map(Access::name),
+        "scope": match setup.scope { Scope::Command => "command", Scope::Attached => "attached", Scope::Machine => "machine" },
         "samples": quality.samples,
         "lost": is_timed.then(|| quality.lost()),
         "complete_stacks": quality.complete_stacks(),

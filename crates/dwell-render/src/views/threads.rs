@@ -57,8 +57,12 @@ fn text(
             .map(words::command)
             .filter(|_| row.label.pid.0 == row.label.tid.0)
             .unwrap_or_default();
-        let rest =
-            [unknown, numbers::count(row.sleeps as u64), numbers::moment(row.span.start), command];
+        let rest = [
+            unknown,
+            row.sleeps.map(|count| numbers::count(count as u64)).unwrap_or_default(),
+            numbers::moment(row.span.start),
+            command,
+        ];
         table.row([words::thread(&row.label)].into_iter().chain(times).chain(rest));
     }
     screen.table(&table);

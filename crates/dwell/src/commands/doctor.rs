@@ -88,7 +88,7 @@ fn checks(machine: &Machine) -> Vec<Check> {
     let rate = machine.max_sample_rate.filter(|&rate| rate < 999);
     let check = |key, gives, missing| Check { key, gives, missing };
     vec![
-        check("perf_events", "CPU samples and context switches", refusal),
+        check("perf_events", "Exact switches, page faults, and samples of any program", refusal),
         check("sleeping_stacks", "Stacks of sleeping threads", ptrace),
         check("kernel_stacks", "Kernel stacks", kernel_stacks),
         check("tracepoints", "Exact wakers and system call counts", tracepoint),
@@ -138,7 +138,7 @@ fn checks(machine: &Machine) -> Vec<Check> {
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let machine = Machine::probe();
     let (checks, access) =
-        (checks(&machine), machine.access.as_ref().ok().map(|access| access.name()));
+        (checks(&machine), machine.access.as_ref().unwrap_or(&Access::Basic).name());
     if arguments.json {
         let row = |Check { key, missing, .. }: &Check| json!({ "check": key, "available": missing.is_none(), "why": missing.as_ref().map(|(why, _)| why), "fix": missing.as_ref().and_then(|(_, fix)| *fix) });
         let document = dwell_render::document(
@@ -147,13 +147,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         return Ok(console::print_json(&document)?);
     }
     let mut screen = Screen::new(console::width_of(io::stdout()));
-    screen.title(&format!(
-        "Linux {}: {}",
-        machine.kernel,
-        access.map_or("dwell cannot record here".to_owned(), |access| format!(
-            "access level `{access}`"
-        ))
-    ));
+    screen.title(&format!("Linux {}: access level `{access}`", machine.kernel));
     let mut table = Table::new([Label(""), Name("")]);
     checks.iter().for_each(|check| {
         table.row(

@@ -14,6 +14,7 @@ pub(crate) mod replay;
 pub(crate) mod report;
 pub(crate) mod size;
 pub(crate) mod stat;
+pub(crate) mod symbolize;
 pub(crate) mod view;
 
 use std::ffi::OsString;

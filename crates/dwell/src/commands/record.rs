@@ -6,10 +6,11 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::Context;
-use clap::{Args, ValueEnum};
+use clap::{ArgGroup, Args, ValueEnum};
 use dwell_analysis::{Filter, Reading, Selection};
-use dwell_capture::{HeapRecording, Listener, Loaded, Options, Purpose, Status};
-use dwell_format::Span;
+use dwell_capture::symbolize::{Debuginfod, Search};
+use dwell_capture::{HeapRecording, Listener, Loaded, Options, Purpose, Status, Target};
+use dwell_format::{Pid, Span};
 use dwell_lab::cold::Eviction;
 use dwell_render::terminal::numbers;
 use dwell_render::views::{self, VIEWS};
@@ -23,9 +24,12 @@ use crate::loading;
 pub(crate) const EXAMPLES: &str = "Examples:
   dwell record -- make -j2
   dwell record --heap -o heap.rec -- ./server --once
-  dwell record --cold build/ -- ld.lld @inputs";
+  dwell record --cold build/ -- ld.lld @inputs
+  dwell record -p 1234 --keep-last 10s";
 
 #[derive(Args)]
+#[command(mut_arg("command", |command| command.required(false).required_unless_present("running")))]
+#[command(group(ArgGroup::new("running").args(["pid", "all"]).conflicts_with_all(["command", "heap", "count_calls"])))]
 pub(crate) struct Arguments {
     /// Where to write the recording; a file already there is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_RECORDING)]
@@ -36,6 +40,18 @@ pub(crate) struct Arguments {
     /// Stop recording after this long, such as 10s; the command runs on
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     duration: Option<Duration>,
+    /// Record these running processes, until Ctrl-C, --duration or their end
+    #[arg(short, long, value_name = "PID", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
+    pid: Vec<u32>,
+    /// Record the whole machine, until Ctrl-C or --duration; needs the `full` access level
+    #[arg(short, long)]
+    all: bool,
+    /// Keep only this much of the end, such as 10s, to catch a rare stall
+    #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with_all = ["heap", "count_calls"])]
+    keep_last: Option<Duration>,
+    /// Look up no names, to spare a slow device; `dwell symbolize` adds them elsewhere
+    #[arg(long)]
+    no_symbols: bool,
     /// Record the calls to the allocator too: all of them, or a sample by bytes
     #[arg(long, value_name = "WHICH", num_args = 0..=1, require_equals = true, default_missing_value = "all")]
     heap: Option<Heap>,
@@ -75,6 +91,7 @@ enum Heap {
 struct Observer<'a> {
     destination: &'a Destination,
     eviction: Option<Eviction>,
+    is_open_ended: bool,
     committed: OnceLock<io::Result<()>>,
     naming: Progress,
 }
@@ -82,6 +99,9 @@ struct Observer<'a> {
 impl Listener for Observer<'_> {
     fn started(&self) {
         self.committed.get_or_init(|| self.destination.commit());
+        if self.is_open_ended {
+            console::say("recording; Ctrl-C stops");
+        }
     }
 
     fn loaded(&self) -> Vec<Loaded> {
@@ -99,6 +119,10 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
         output,
         frequency,
         duration,
+        pid,
+        all,
+        keep_last,
+        no_symbols,
         heap,
         free_stacks,
         cold,
@@ -110,6 +134,10 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
         quiet,
         program,
     } = arguments;
+    anyhow::ensure!(
+        keep_last.is_none_or(|length| !length.is_zero()),
+        "--keep-last needs a time above zero"
+    );
     let eviction = cold.evict()?;
     let notices = eviction.as_ref().map(cold::troubles).unwrap_or_default();
     match &eviction {
@@ -121,6 +149,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
     let views = match (&heap, &eviction) {
         (Some(_), _) => ("heap", "memory, path, cpu"),
         (_, Some(_)) => ("faults", "io, path"),
+        _ if all => ("threads", "cpu, waits, wakeups"),
         _ => ("path", "cpu, waits, locks"),
     };
     let cannot_write = || format!("cannot write {}", output.display());
@@ -137,29 +166,48 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Status> {
         free_stacks,
         all_faults,
     };
+    let processes =
+        (!pid.is_empty()).then(|| Target::Processes(pid.into_iter().map(Pid).collect()));
+    let running = processes.or(all.then_some(Target::Machine));
+    let is_open_ended = running.is_some() && duration.is_none() && !quiet;
     let options = Options {
-        access: program.access(),
-        command: program.command,
-        purpose: if marks_only { Purpose::Phases } else { purpose },
         duration,
+        kept_length: keep_last,
+        reads_symbols: !no_symbols,
         counted_functions: count_calls,
         notices,
+        ..program.options(running, if marks_only { Purpose::Phases } else { purpose })
     };
     let observer = Observer {
         destination: &destination,
         eviction,
+        is_open_ended,
         committed: OnceLock::new(),
         naming: Progress::new("Naming functions"),
     };
     let finished = dwell_capture::record(&options, file, &observer)
-        .map_err(|error| super::naming_the_program(error, &options.command))?;
+        .map_err(|error| super::naming_the_program(error, options.target.command()))?;
     drop(observer.naming);
 
     let status = finished.status;
     let ended = || format!("the command ran to its end, with status {}", status.code());
     observer.committed.into_inner().transpose().with_context(cannot_write).with_context(ended)?;
     let cut_short = || format!("{}, but {} is cut short", ended(), output.display());
-    let file = finished.output.with_context(cut_short)?;
+    let mut file = finished.output.with_context(cut_short)?;
+    if !no_symbols
+        && !marks_only
+        && output.is_file()
+        && let Some(servers) = Debuginfod::from_environment()
+    {
+        match super::symbolize::rewrite(
+            &output,
+            &output,
+            Search::new(None, Vec::new(), Some(servers)),
+        ) {
+            Ok((named, _)) => file = named,
+            Err(error) => console::say(&format!("{error:#}")),
+        }
+    }
     if !quiet
         && let Some(size) =
             file.metadata().ok().filter(|file| file.is_file()).map(|file| file.len())

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::Args;
 use dwell_analysis::{Filter, Reading, Selection};
-use dwell_capture::{Listener, Options, Purpose, Status};
+use dwell_capture::{Listener, Purpose, Status};
 use dwell_format::Span;
 
 use crate::arguments::Program;
@@ -38,16 +38,9 @@ pub(crate) fn run(Arguments { json, output, program }: Arguments) -> anyhow::Res
         File::create(path).with_context(|| format!("cannot write {}", path.display()))
     };
     let file = output.as_ref().map(create).transpose()?;
-    let options = Options {
-        access: program.access(),
-        command: program.command,
-        purpose: Purpose::Count,
-        duration: None,
-        counted_functions: Vec::new(),
-        notices: Vec::new(),
-    };
+    let options = program.options(None, Purpose::Count);
     let finished = dwell_capture::record(&options, Vec::new(), &Silent)
-        .map_err(|error| super::naming_the_program(error, &options.command))?;
+        .map_err(|error| super::naming_the_program(error, options.target.command()))?;
     let (_, profile) =
         loading::load(Cursor::new(finished.output?), Span::ALL, Reading::COARSE, None)?;
     let selection = Selection::new(&profile, &Filter::default())?;

@@ -102,13 +102,9 @@ impl Lab {
             skip("the `full` access level", "the tests do not run as root");
             return false;
         }
-        let can = self.dwell(user, &["stat", "true"]).output().unwrap().status.success();
+        let doctor = self.dwell(user, &["doctor", "--json"]).output().unwrap().stdout;
+        let can = serde_json::from_slice::<Value>(&doctor).unwrap()["access"] != "basic";
         if !can {
-            let doctor: Value = serde_json::from_slice(
-                &self.dwell(user, &["doctor", "--json"]).output().unwrap().stdout,
-            )
-            .unwrap();
-            assert!(doctor["access"].is_null(), "dwell fails although it has access");
             skip(&format!("recording as {user:?}"), "the kernel refuses perf events");
         }
         can

@@ -54,6 +54,8 @@ fn record_with_perf(lab: &Lab, options: &[&str], command: &[&str]) -> Option<()>
     ]);
     if options.ends_with(&["-"]) {
         perf.stdout(File::create(lab.path("perf.data")).unwrap());
+    } else {
+        perf.args(["-o", "perf.data"]);
     }
     let output = perf.args(options).arg("--").args(command).output().unwrap();
     assert!(output.status.success(), "{}", text(&output.stderr));

@@ -20,6 +20,7 @@ use crate::convert::saved_files::SavedFiles;
 use crate::observation::{FileIdentity, Mapping, Task};
 use crate::perf::fields::Fields;
 use crate::perf::sample::RawSample;
+use crate::symbolize::NO_NAMES;
 
 const KERNEL_IMAGE: &str = "[kernel.kallsyms]";
 const NAMED_FILES: usize = 3;
@@ -250,6 +251,7 @@ impl<'a> Translator<'a> {
                 PerfDataError::NoSamples
             });
         }
+        self.modules.name_generated_code(&mut self.builder);
         std::mem::take(&mut self.landings).keep_hot_code(&mut self.modules);
         self.exchange_names();
         while !self.modules.naming.is_done() {
@@ -281,7 +283,7 @@ impl<'a> Translator<'a> {
             + &if more > 0 { format!(" and {more} more") } else { String::new() };
         let malformed = format!("Records that made no sense were skipped: {}.", self.malformed);
         let unnamed = format!(
-            "There are no names for {files}: what is on this machine is not what was recorded. `dwell symbolize` adds them."
+            "{NO_NAMES} {files}: what is on this machine is not what was recorded. `dwell symbolize` adds them."
         );
         let notices = [
             (

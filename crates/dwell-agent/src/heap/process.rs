@@ -9,9 +9,10 @@ use dwell_stream::Port;
 use dwell_wire::heap::Hello;
 use dwell_wire::{STREAM_VARIABLE, Settings};
 
-use crate::log::{self, Event};
+use super::log::{self, Event};
+use super::{bypasses, hooks};
+use crate::loader;
 use crate::thread::{Busy, Thread};
-use crate::{bypasses, hooks, loader};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {

@@ -14,11 +14,11 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use dwell_wire::heap::Function;
 
+use super::hooks::{self, Next};
+use super::log::Request;
+use super::process::{self, Mode, is_in};
 use crate::arch::{Caller, Outcome};
-use crate::hooks::{self, Next};
 use crate::loader;
-use crate::log::Request;
-use crate::process::{self, Mode, is_in};
 use crate::thread::Thread;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,8 +7,8 @@
 use dwell_wire::heap::{Ending, MAX_FRAMES, SCRATCH_BYTES};
 use dwell_wire::rule::Rule;
 
+use super::rules;
 use crate::arch::{self, Caller};
-use crate::rules;
 
 const PAGE_BITS: u32 = 12;
 const KNOWN_PAGES: usize = 256;
@@ -25,8 +25,8 @@ struct Frame {
 #[derive(Clone, Copy)]
 struct Position {
     frame: Frame,
-    /// Where its rbp is stored. Few rules need the value.
-    rbp_slot: usize,
+    /// Where its frame pointer is stored. Few rules need the value.
+    frame_pointer_slot: usize,
 }
 
 #[repr(C)]
@@ -74,21 +74,28 @@ impl Pages {
 
     #[inline(always)]
     fn step(&mut self, at: Position, rule: u32) -> Result<Position, Ending> {
-        let (base, (offset, saved_rbp)) = match (Rule::as_from_rsp(rule), Rule::as_from_rbp(rule)) {
-            (Some(offsets), _) => (at.frame.stack_pointer, offsets),
-            (_, Some(offsets)) => (self.word_at(at.rbp_slot).ok_or(Ending::BadFrame)?, offsets),
-            _ => return self.step_rarely(at.frame.stack_pointer, at.rbp_slot, rule),
-        };
-        let stack_pointer = base.wrapping_add(offset as usize);
+        let (base, offsets) =
+            match (Rule::as_from_stack_pointer(rule), Rule::as_from_frame_pointer(rule)) {
+                (Some(offsets), _) => (at.frame.stack_pointer, offsets),
+                (_, Some(offsets)) => {
+                    (self.word_at(at.frame_pointer_slot).ok_or(Ending::BadFrame)?, offsets)
+                }
+                _ => return self.step_rarely(at.frame.stack_pointer, at.frame_pointer_slot, rule),
+            };
+        let stack_pointer = base.wrapping_add(offsets.frame as usize);
+        let under = |offset: u32| stack_pointer.wrapping_sub(offset as usize);
         let return_address = self
-            .word_at(stack_pointer.wrapping_sub(8))
+            .word_at(under(offsets.return_address))
             .filter(|_| stack_pointer > at.frame.stack_pointer);
         Ok(Position {
-            frame: Frame { return_address: return_address.ok_or(Ending::BadFrame)?, stack_pointer },
-            rbp_slot: if saved_rbp == 0 {
-                at.rbp_slot
+            frame: Frame {
+                return_address: arch::unsigned(return_address.ok_or(Ending::BadFrame)?),
+                stack_pointer,
+            },
+            frame_pointer_slot: if offsets.frame_pointer == 0 {
+                at.frame_pointer_slot
             } else {
-                stack_pointer.wrapping_sub(saved_rbp as usize)
+                under(offsets.frame_pointer)
             },
         })
     }
@@ -97,28 +104,31 @@ impl Pages {
     fn step_rarely(
         &mut self,
         stack_pointer: usize,
-        rbp_slot: usize,
+        frame_pointer_slot: usize,
         rule: u32,
     ) -> Result<Position, Ending> {
         let mut read = |base: usize, offset: isize| {
             self.word_at(base.wrapping_add_signed(offset)).ok_or(Ending::BadFrame)
         };
+        let in_context =
+            |word: usize| stack_pointer.wrapping_add(arch::CONTEXT_IN_SIGNAL_FRAME + 8 * word);
         match Rule::unpack(rule) {
             Rule::Realigned { under } => {
-                let rbp = read(rbp_slot, 0)?;
+                let rbp = read(frame_pointer_slot, 0)?;
                 let stack_pointer = read(rbp, -(under as isize))?;
                 Ok(Position {
                     frame: Frame { return_address: read(stack_pointer, -8)?, stack_pointer },
-                    rbp_slot: rbp,
+                    frame_pointer_slot: rbp,
                 })
             }
             Rule::Signal => Ok(Position {
                 frame: Frame {
                     // Whoever reads a return address looks at the byte before it.
-                    return_address: read(stack_pointer, arch::CONTEXT_RIP)?.wrapping_add(1),
-                    stack_pointer: read(stack_pointer, arch::CONTEXT_RSP)?,
+                    return_address: read(in_context(arch::CONTEXT_PROGRAM_COUNTER), 0)?
+                        .wrapping_add(1),
+                    stack_pointer: read(in_context(arch::CONTEXT_STACK_POINTER), 0)?,
                 },
-                rbp_slot: stack_pointer.wrapping_add_signed(arch::CONTEXT_RBP),
+                frame_pointer_slot: in_context(arch::CONTEXT_FRAME_POINTER),
             }),
             Rule::Outermost => Err(Ending::Entry),
             _ => Err(if rule == 0 { Ending::UnknownCode } else { Ending::NoRule }),
@@ -155,11 +165,11 @@ impl Stack {
             self.generation == generation && self.ending <= Ending::UnknownCode as usize;
         let mut kept = if is_reusable { self.depth % ROOM } else { 0 };
         self.generation = generation;
-        // SAFETY: On entry, the stack pointer points at the return address.
+        // SAFETY: That is where a hook has its return address.
         let return_address = unsafe { (caller.stack_pointer as *const usize).read() };
         let mut at = Position {
             frame: Frame { return_address, stack_pointer: caller.stack_pointer + 8 },
-            rbp_slot: core::ptr::from_ref(&caller.frame_pointer).expose_provenance(),
+            frame_pointer_slot: core::ptr::from_ref(&caller.frame_pointer).expose_provenance(),
         };
         let mut count = 0;
         loop {
@@ -226,7 +236,9 @@ impl Stack {
             (self.last.frames[depth % ROOM], self.last.rules[depth % ROOM]) =
                 (self.fresh.frames[fresh % ROOM], rule);
             plain_depth += usize::from(
-                plain_depth == depth && (depth == 0 || Rule::as_from_rsp(rule).is_some()),
+                arch::HAS_PLAIN_RETURNS
+                    && plain_depth == depth
+                    && (depth == 0 || Rule::as_from_stack_pointer(rule).is_some()),
             );
         }
         (self.depth, self.plain_depth) = (kept + count, plain_depth);

@@ -6,11 +6,12 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use dwell_wire::heap::Function;
 
+use super::log::{Event, Request, dwell_agent_log};
+use super::process::{self, Mode, is_in};
+use super::sampling;
 use crate::arch::Caller;
-use crate::log::{Event, Request, dwell_agent_log};
-use crate::process::{self, Mode, is_in};
+use crate::loader;
 use crate::thread::{Busy, Thread};
-use crate::{loader, sampling};
 
 const ENOMEM: i32 = 12;
 const PAGE_SIZE: usize = 4096;

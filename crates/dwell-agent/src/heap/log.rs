@@ -8,11 +8,11 @@ use dwell_stream::{Error, Writer};
 use dwell_wire::PATIENCE;
 use dwell_wire::heap::{self, Call, Ending, Function, Hello};
 
+use super::process::{self, Mode, Recorder};
+use super::stack::Stack;
+use super::{rules, sampling};
 use crate::arch::{self, Caller};
-use crate::process::{self, Mode, Recorder};
-use crate::stack::Stack;
 use crate::thread::Busy;
-use crate::{rules, sampling};
 
 const CLOCK_MONOTONIC: c_int = 1;
 
@@ -72,25 +72,22 @@ pub(crate) fn now(uses_counter: bool) -> u64 {
 #[cfg_attr(preloaded, unsafe(no_mangle))]
 pub extern "C" fn dwell_agent_log(busy: &Busy, event: &Event) {
     let Some(recorder) = process::recorder() else { return };
-    let thread = busy.0;
-    // SAFETY: `Busy` makes this the only reference to the writer, which is initialised if `has_writer`.
-    let writer = unsafe {
-        let slot = &mut *thread.writer.get();
-        if thread.has_writer.get() && !slot.assume_init_ref().is_inherited() {
-            Ok(slot.assume_init_mut())
-        } else {
-            connect(busy, recorder).map(|writer| slot.write(writer))
-        }
-    };
-    match writer.and_then(|writer| send(writer, recorder, event)) {
+    match busy.with_writer(
+        |is_forked| connect(busy, recorder, is_forked),
+        |writer| send(writer, recorder, event),
+    ) {
         Ok(()) | Err(Error::TimedOut | Error::NoLane | Error::Forked) => {}
         Err(_) => process::switch_to(Mode::Off),
     }
 }
 
 #[cold]
-fn connect(busy: &Busy, recorder: &'static Recorder) -> Result<Writer<'static>, Error> {
-    if busy.0.has_writer.replace(false) {
+fn connect(
+    busy: &Busy,
+    recorder: &'static Recorder,
+    is_forked: bool,
+) -> Result<Writer<'static>, Error> {
+    if is_forked {
         THREADS.store(0, Relaxed);
         sampling::restart(busy.0);
     }
@@ -101,7 +98,6 @@ fn connect(busy: &Busy, recorder: &'static Recorder) -> Result<Writer<'static>, 
     THREADS.fetch_add(1, SeqCst);
     let hello = Hello { is_forked: process::getpid() != recorder.pid, ..recorder.hello };
     send_words(&mut writer, heap::HELLO, now(recorder.uses_counter), &hello.to_words())?;
-    busy.0.has_writer.set(true);
     Ok(writer)
 }
 

@@ -6,8 +6,9 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU8, AtomicUsize};
 
+use super::process;
+use crate::arch;
 use crate::thread::Thread;
-use crate::{arch, process};
 
 const BUCKET_BITS: u32 = 16;
 const BUCKET_SIZE: usize = 8;

@@ -1,0 +1,153 @@
+//! What is recorded: starts it if it is a command, waits for its end, and deals with signals meanwhile.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use dwell_format::{Nanos, Pid};
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use super::{RecordError, Target, attach};
+use crate::convert::Command;
+use crate::observation::Task;
+use crate::sys;
+use crate::sys::event::Event;
+use crate::sys::launch::{Child, Status};
+use crate::sys::signals::Signals;
+use crate::watch::proc_files;
+
+/// The longest name that the kernel keeps for a thread.
+const NAME_BYTES: usize = 15;
+/// How soon the end of a process that is no child is noticed.
+const LIVENESS_INTERVAL: Nanos = Nanos::from_millis(20);
+
+pub(super) enum Subject {
+    Child(Child),
+    /// Each with the time of its start, which tells it from a later one of its number.
+    Processes(Vec<(Pid, u64)>),
+    Machine,
+}
+
+impl Subject {
+    pub(super) fn new(
+        target: &Target,
+        variables: &[(&str, OsString)],
+        signals: &Signals,
+    ) -> Result<Self, RecordError> {
+        Ok(match target {
+            Target::Command(command) => Self::Child(Child::fork(command, variables, signals)?),
+            Target::Processes(pids) => {
+                let mut processes: Vec<(Pid, u64)> = Vec::new();
+                for process in pids.iter().map(|&pid| attach::check(pid)) {
+                    processes.extend(Some(process?).filter(|process| !processes.contains(process)));
+                }
+                Self::Processes(processes)
+            }
+            Target::Machine => Self::Machine,
+        })
+    }
+
+    pub(super) fn child(&self) -> Option<Pid> {
+        if let Self::Child(child) = self {
+            Some(Pid(child.pid().as_raw_pid() as u32))
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn command(&self, target: &Target) -> Option<Command> {
+        let (pid, program) = (self.child()?, Path::new(target.command().first()?));
+        let name = program.file_name().unwrap_or_default().as_encoded_bytes();
+        Some(Command {
+            pid,
+            name: String::from_utf8_lossy(&name[..name.len().min(NAME_BYTES)]).into_owned(),
+            scheduler_totals: proc_files::scheduler_totals(Task::main_thread(pid))
+                .unwrap_or_default(),
+        })
+    }
+
+    pub(super) fn release(&mut self) -> io::Result<()> {
+        if let Self::Child(child) = self { child.release() } else { Ok(()) }
+    }
+
+    pub(super) fn is_child_running(&self) -> bool {
+        matches!(self, Self::Child(_)) && !self.has_ended()
+    }
+
+    pub(super) fn reap(&self) -> io::Result<Option<(Status, libc::rusage)>> {
+        if let Self::Child(child) = self { child.reap().map(Some) } else { Ok(None) }
+    }
+
+    fn has_ended(&self) -> bool {
+        let lives = |&(pid, start): &(Pid, u64)| {
+            proc_files::stat(Task::main_thread(pid)).is_some_and(|stat| {
+                stat.starttime == start && (stat.state != 'Z' || stat.num_threads > 1)
+            })
+        };
+        match self {
+            Self::Child(child) => child.has_exited(),
+            Self::Processes(processes) => !processes.iter().any(lives),
+            Self::Machine => false,
+        }
+    }
+
+    /// Returns at its end or the deadline, or at a signal that is not a child's. It calls `relieve` when a ring is half full.
+    pub(super) fn wait(
+        &self,
+        signals: &Signals,
+        deadline: Option<Nanos>,
+        rings: &[Arc<Event>],
+        relieve: impl Fn(),
+    ) {
+        let descriptors =
+            std::iter::once(signals.as_fd()).chain(rings.iter().map(|ring| ring.as_fd()));
+        let mut polled: Vec<PollFd<'_>> = descriptors
+            .map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN))
+            .collect();
+        loop {
+            while let Some(signal) = signals.next() {
+                let Self::Child(child) = self else { return };
+                signals.pass_on(signal, child.pid());
+            }
+            let left = deadline.map(|deadline| deadline - sys::now());
+            if self.has_ended() || left == Some(Nanos::ZERO) {
+                return;
+            }
+            let left = left
+                .into_iter()
+                .chain(matches!(self, Self::Processes(_)).then_some(LIVENESS_INTERVAL))
+                .min();
+            let timeout = left.and_then(|left| Timespec::try_from(Duration::from(left)).ok());
+            let _ = rustix::event::poll(&mut polled, timeout.as_ref());
+            if polled.iter().skip(1).any(|ring| ring.revents().contains(PollFlags::IN)) {
+                relieve();
+            }
+            // An event hangs up once all of its threads are gone, and would then end every poll at once.
+            polled.retain(|ring| !ring.revents().contains(PollFlags::HUP));
+        }
+    }
+}
+
+/// Runs the command unrecorded, with `work` on a thread beside it. That is told when the command has exited.
+///
+/// Must be called while dwell has only one thread.
+pub fn run_beside<T: Send>(
+    command: &[OsString],
+    work: impl FnOnce(&AtomicBool) -> T + Send,
+) -> Result<(Status, Option<T>), RecordError> {
+    let (signals, has_exited) = (Signals::take_over()?, AtomicBool::new(false));
+    let mut child = Subject::Child(Child::fork(command, &[], &signals)?);
+    std::thread::scope(|scope| {
+        let worker = std::thread::Builder::new().spawn_scoped(scope, || work(&has_exited))?;
+        let started = child.release();
+        child.wait(&signals, None, &[], || {});
+        has_exited.store(true, Ordering::Relaxed);
+        let reaped = child.reap();
+        started.map_err(RecordError::Exec)?;
+        Ok((reaped?.map_or(Status::Exited(0), |(status, _)| status), worker.join().ok()))
+    })
+}

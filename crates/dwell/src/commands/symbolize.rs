@@ -1,0 +1,91 @@
+//! `dwell symbolize`.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use dwell_capture::symbolize::{self, Debuginfod, Detail, Outcome, Search};
+use dwell_render::terminal::Column::{Label, Name};
+use dwell_render::terminal::{Screen, Table};
+
+use crate::arguments::DEFAULT_RECORDING;
+use crate::console::{self, Progress};
+use crate::destination::Destination;
+use crate::loading;
+
+pub(crate) const EXAMPLES: &str = "Examples:
+  dwell symbolize -i board.rec --sysroot /opt/board/rootfs
+  dwell symbolize --debug-dir build/ --debug-dir symbols/
+  DEBUGINFOD_URLS=https://debuginfod.debian.net dwell symbolize";
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// The recording, which is rewritten with its names
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_RECORDING)]
+    input: PathBuf,
+    /// Write it here, and leave the recording as it is
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// A copy of the device's files, each at its own path
+    #[arg(long, value_name = "DIR")]
+    sysroot: Option<PathBuf>,
+    /// A folder with unstripped binaries or debug files anywhere in it; may be repeated
+    #[arg(long, value_name = "DIR")]
+    debug_dir: Vec<PathBuf>,
+}
+
+pub(crate) fn run(
+    Arguments { input, output, sysroot, debug_dir }: Arguments,
+) -> anyhow::Result<()> {
+    for directory in sysroot.iter().chain(&debug_dir) {
+        ensure!(directory.is_dir(), "{} is not a folder", directory.display());
+    }
+    let search = Search::new(sysroot, debug_dir, Debuginfod::from_environment());
+    let (_, outcomes) = rewrite(&input, output.as_ref().unwrap_or(&input), search)?;
+    let mut table = Table::new([Label("Names"), Name("File"), Label("Build id")]);
+    for outcome in &outcomes {
+        let is_missing = outcome.found < Detail::Functions && !outcome.had_lines;
+        table.row([
+            verdict(outcome).to_owned(),
+            outcome.path.clone(),
+            if is_missing { outcome.build_id.clone() } else { String::new() },
+        ]);
+    }
+    let mut screen = Screen::new(console::width_of(io::stdout()));
+    screen.table(&table);
+    Ok(console::print(&screen.into_text())?)
+}
+
+fn verdict(outcome: &Outcome) -> &'static str {
+    match outcome.found {
+        _ if outcome.had_lines => "had lines",
+        Detail::Lines => "with lines",
+        Detail::Functions => "no lines",
+        Detail::Exports => "stripped",
+        Detail::Nothing if outcome.build_id.is_empty() => "no build id",
+        Detail::Nothing => "no match",
+    }
+}
+
+/// The output takes its name only once it is whole.
+pub(super) fn rewrite(
+    input: &Path,
+    output: &Path,
+    search: Search,
+) -> anyhow::Result<(File, Vec<Outcome>)> {
+    let (search, progress) = (Arc::new(search), Progress::new("Naming functions"));
+    let cannot_write = || format!("cannot write {}", output.display());
+    let cannot_name = || format!("cannot add names to {}", input.display());
+    let recording = loading::open(input).with_context(cannot_name)?;
+    let (destination, mut file) = Destination::create(output).with_context(cannot_write)?;
+    let outcomes =
+        symbolize::symbolize(recording, &mut file, &search, &|share| progress.advance(share))
+            .with_context(cannot_name)?;
+    destination.replace().with_context(cannot_write)?;
+    drop(progress);
+    search.troubles().iter().for_each(|trouble| console::say(trouble));
+    Ok((file, outcomes))
+}
