@@ -7,6 +7,6 @@ import { withPage } from "./browser.js";
 await withPage(fileURLToPath(new URL("node_modules/speedscope/dist/release/index.html", import.meta.url)), async (page) => {
   await page.setInputFiles("input[type=file]", process.argv[2]);
   const [download] = await Promise.all([page.waitForEvent("download"), page.click("text=Export")]);
-  const [{ weights }] = JSON.parse(await readFile(await download.path(), "utf8")).profiles;
-  return { total: weights.reduce((sum, weight) => sum + weight, 0) };
+  const [{ startValue, endValue }] = JSON.parse(await readFile(await download.path(), "utf8")).profiles;
+  return { total: endValue - startValue };
 });

@@ -4,7 +4,11 @@ use std::process::Command;
 
 use crate::{output_of, root, run};
 
-pub(crate) const FOR_TESTS: [&str; 18] = [
+pub(crate) const FOR_TESTS: [&str; 22] = [
+    "debuginfod",
+    "iproute2",
+    "redis-server",
+    "redis-tools",
     "binutils",
     "chromium",
     "fonts-dejavu-core",
@@ -45,6 +49,10 @@ pub(crate) const FOR_BENCHMARKS: [&str; 19] = [
     "vmtouch",
     "xz-utils",
 ];
+
+pub(crate) const FOR_ARM_BUILDS: [&str; 2] = ["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"];
+pub(crate) const FOR_ARM_GUEST: [&str; 3] =
+    ["cpio", "debian-installer-12-netboot-arm64", "qemu-system-arm"];
 
 pub(crate) fn install(packages: &[&str]) -> anyhow::Result<()> {
     if output_of(Command::new("apt-get").arg("--version")).is_err() {

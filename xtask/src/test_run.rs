@@ -9,7 +9,12 @@ use anyhow::{Context, ensure};
 use crate::{cargo, packages};
 
 /// The modules of the live suite that record programs.
-const TIMED_MODULES: [&str; 20] = [
+const TIMED_MODULES: [&str; 25] = [
+    "attach::",
+    "basic::",
+    "failures::",
+    "runtimes::",
+    "symbolize::",
     "accuracy::",
     "annotate::",
     "behaviour::",

@@ -1,6 +1,8 @@
-//! The project's chores: `cargo xtask test`, `cargo xtask check-install` and `cargo xtask bench`.
+//! The project's chores.
 
+mod arm_test;
 mod bench;
+mod dist;
 mod install_check;
 mod packages;
 mod test_run;
@@ -12,6 +14,8 @@ use anyhow::{Context, bail, ensure};
 
 const USAGE: &str = "usage:
   cargo xtask test [ARGUMENTS]             install what the tests need, and pass ARGUMENTS to cargo test
+  cargo xtask test-arm                     record in an emulated aarch64 machine, and read the results here
+  cargo xtask dist                         build tarballs and Debian packages into target/dist
   cargo xtask check-install                package the workspace, and install the last commit from git
   cargo xtask bench [--runs N] [PART...]   measure dwell beside its peers";
 
@@ -20,6 +24,8 @@ fn main() -> anyhow::Result<()> {
     match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
         Some(("test", rest)) => test_run::run(rest),
         Some(("check-install", [])) => install_check::run(),
+        Some(("test-arm", [])) => arm_test::run_all(),
+        Some(("dist", [])) => dist::run_all(),
         Some(("bench", rest)) => bench::run(rest),
         _ => bail!(USAGE),
     }

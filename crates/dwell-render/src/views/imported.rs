@@ -72,7 +72,11 @@ pub(super) fn summary_text(
         screen.table(&table);
     }
     if sampled.commands.len() > 1 {
-        screen.heading("Top commands");
+        screen.heading(if sampled.events.len() > 1 {
+            "Top commands, with the samples of all events"
+        } else {
+            "Top commands"
+        });
         let rows = sampled.commands.iter().take(options.limit.unwrap_or(COMMAND_ROWS));
         screen.table(&amounts(
             "Command",

@@ -4,12 +4,12 @@ use serde_json::Value;
 
 use crate::lab::{Lab, User, assert_within, number, rows};
 
-fn cpu_in_ledger(summary: &Value) -> f64 {
+pub(crate) fn cpu_in_ledger(summary: &Value) -> f64 {
     number(&summary["ledger"]["user_ns"]) + number(&summary["ledger"]["kernel_ns"])
 }
 
 /// The ledger, the threads' lifetimes and the metrics are three routes to the same sums.
-fn assert_adds_up(lab: &Lab, threads: usize) -> Value {
+pub(crate) fn assert_adds_up(lab: &Lab, threads: usize) -> Value {
     let (summary, thread_rows) = (lab.report(&["summary"]), lab.report(&["threads"]));
     let ledger = |key: &str| number(&summary["ledger"][key]);
     let lifetimes: f64 = rows(&thread_rows)

@@ -61,6 +61,31 @@ pub(crate) fn rows(document: &Value) -> &[Value] {
     document["rows"].as_array().unwrap()
 }
 
+/// A child that ends with the test.
+pub(crate) struct Background(pub(crate) std::process::Child);
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+pub(crate) fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+pub(crate) fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
+    let since = std::time::Instant::now();
+    while !is_so() {
+        assert!(since.elapsed().as_secs() < 30, "waited in vain for {what}");
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+}
+
+pub(crate) fn wait_for_port(port: u16) {
+    wait_until("a server", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+}
+
 pub(crate) struct Lab {
     directory: tempfile::TempDir,
     /// Tests take turns, since they would otherwise starve each other's recorder of CPUs and locked memory.
@@ -75,6 +100,17 @@ impl Lab {
         fs::set_permissions(directory.path(), Permissions::from_mode(0o777)).unwrap();
         let lab = Self { directory, _turn: turn };
         lab.install(Path::new(env!("CARGO_BIN_EXE_dwell")), "dwell");
+        lab
+    }
+
+    /// One in which dwell runs under a filter that refuses perf events.
+    pub(crate) fn confined() -> Self {
+        let lab = Self::new();
+        lab.compile("refuse_perf.c", "refuse_perf", &[]);
+        fs::rename(lab.path("dwell"), lab.path("unconfined")).unwrap();
+        fs::write(lab.path("script"), "#!/bin/sh\nexec ./refuse_perf ./unconfined \"$@\"\n")
+            .unwrap();
+        lab.install(Path::new("script"), "dwell");
         lab
     }
 
@@ -135,6 +171,7 @@ impl Lab {
             .current_dir(self.path(""))
             .env("PATH", "/usr/bin:/bin")
             .env_remove("COLUMNS")
+            .env_remove("DEBUGINFOD_URLS")
             .stdin(Stdio::null());
         if user == User::Ordinary && rustix::process::geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::lab::{Lab, User, assert_within, number, rows};
 
 /// Returns the lock's row.
-fn assert_blames(lab: &Lab, user: User, lock: &str, guilty: &str) -> Value {
+pub(crate) fn assert_blames(lab: &Lab, user: User, lock: &str, guilty: &str) -> Value {
     println!("{}", lab.stdout(&["report", "locks"]));
     let (locks, held) = (lab.report(&["locks"]), lab.folded("held"));
     assert!(

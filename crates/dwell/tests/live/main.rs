@@ -4,6 +4,8 @@
 
 mod accuracy;
 mod annotate;
+mod attach;
+mod basic;
 mod behaviour;
 mod bench;
 mod casebook;
@@ -25,7 +27,9 @@ mod phases;
 mod readers;
 mod replay;
 mod reports;
+mod runtimes;
 mod size;
 mod stacks;
 mod stat;
+mod symbolize;
 mod waiting;

@@ -31,7 +31,7 @@ fn what_the_page_sums_is_what_the_command_line_does() {
     let zoomed = seen["zoom"]["name"].as_str().unwrap();
     assert_eq!(number(&seen["zoom"]["weight"]), cpu.sum(|frames| frames.last().unwrap() == zoomed));
     assert_eq!(seen["zoomByKeys"], zoomed);
-    assert!(seen["code"].as_str().unwrap().contains("specimen.h"), "{}", seen["code"]);
+    assert!(seen["code"].as_str().unwrap().contains("for (;;) ROUNDS"), "{}", seen["code"]);
 
     let [from, to] = [0, 1].map(|end| format!("{}ns", seen["range"][end]));
     for metric in ["cpu", "blocked", "wall", "path", "allocs", "alloc-bytes"] {

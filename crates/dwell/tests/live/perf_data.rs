@@ -16,24 +16,9 @@ fn public_samples_have_their_expected_figures() {
         let fields: Vec<&str> = line.split('\t').collect();
         let summary = lab.report(&["summary", "-i", samples.join(fields[0]).to_str().unwrap()]);
         assert_eq!(summary["samples"].to_string(), fields[2], "{}", fields[0]);
-        let mut commands = std::collections::HashMap::<String, f64>::new();
-        for event in
-            summary["events"].as_array().unwrap().iter().filter(|event| event["samples"] != 0)
-        {
-            let file = samples.join(fields[0]);
-            let of_event = lab.report(&[
-                "summary",
-                "-i",
-                file.to_str().unwrap(),
-                "--event",
-                event["name"].as_str().unwrap(),
-            ]);
-            for command in of_event["commands"].as_array().unwrap() {
-                *commands.entry(command["name"].as_str().unwrap().into()).or_default() +=
-                    number(&command["samples"]);
-            }
-        }
-        assert_eq!(commands[fields[3]].to_string(), fields[4], "{}: {commands:?}", fields[0]);
+        let commands = summary["commands"].as_array().unwrap();
+        let top = commands.iter().find(|command| command["name"] == fields[3]).unwrap();
+        assert_eq!(top["samples"].to_string(), fields[4], "{}: {commands:?}", fields[0]);
     }
 }
 
@@ -136,7 +121,8 @@ fn switch_records_give_a_ledger_and_other_views_say_what_is_missing() {
     for view in ["path", "locks", "heap", "faults", "findings"] {
         let output = lab.run(&["report", view, "-i", "perf.data"]);
         assert!(
-            output.status.code() == Some(1) && text(&output.stderr).contains("import"),
+            output.status.code() == Some(1)
+                && text(&output.stderr).contains("perf.data has no data"),
             "{view}: {}",
             text(&output.stderr)
         );

@@ -43,7 +43,9 @@ fn file(records: &[Vec<u8>]) -> Vec<u8> {
 }
 
 /// With the event and the weight of each sample.
-fn read(bytes: &[u8]) -> Result<(Definitions, Vec<(u64, Option<u64>)>), ImportError> {
+type Samples = Vec<(u64, Option<u64>)>;
+
+fn read(bytes: &[u8]) -> Result<(Definitions, Samples), ImportError> {
     let mut input = tempfile::tempfile().unwrap();
     input.write_all(bytes).and_then(|()| input.rewind()).unwrap();
     let written = import(input, "perf.data", Vec::new(), &|_| {})?;

@@ -1,0 +1,139 @@
+//! The `basic` access level: an ordinary user, under a filter that refuses perf events.
+
+use crate::accuracy::{assert_adds_up, cpu_in_ledger};
+use crate::lab::User::Ordinary;
+use crate::lab::{Lab, assert_within, number, rows, text};
+use crate::locks::assert_blames;
+
+#[test]
+fn functions_and_waits_are_within_a_tenth() {
+    let lab = Lab::confined();
+    lab.compile("accuracy.c", "accuracy", &["-fomit-frame-pointer"]);
+    let truth = lab.record(Ordinary, &["./accuracy"]);
+    let (cpu, blocked, summary) =
+        (lab.folded("cpu"), lab.folded("blocked"), assert_adds_up(&lab, 6));
+    assert_eq!(summary["access"], "basic");
+    for function in ["compute_long", "compute_short", "compute_in_worker"] {
+        assert_within(10.0, cpu.through(&[function]), truth[function], function);
+    }
+    for function in ["sleep_long", "wait_for_pipe", "wait_for_condition", "sleep_often"] {
+        assert_within(
+            10.0,
+            blocked.through(&["_start", "main", function]),
+            truth[function],
+            function,
+        );
+    }
+    assert_within(3.0, cpu_in_ledger(&summary), truth["cpu"], "all CPU time");
+    assert_within(
+        10.0,
+        lab.folded("path").through(&["compute_in_worker"]),
+        lab.folded("wall").through(&["compute_in_worker"]),
+        "the path",
+    );
+    assert!(
+        number(&summary["complete_stacks"]) >= 0.99
+            && summary["warnings"].to_string().contains("basic")
+    );
+    for view in ["wakeups", "faults"] {
+        assert!(text(&lab.run(&["report", view]).stderr).contains("basic"), "{view}");
+    }
+    lab.stdout(&["view", "--no-open"]);
+}
+
+#[test]
+fn the_program_keeps_its_signals_and_timers_and_is_not_interrupted() {
+    let lab = Lab::confined();
+    lab.compile("undisturbed.c", "undisturbed", &[]);
+    let seen = lab.record(Ordinary, &["./undisturbed"]);
+    assert_eq!([seen["handlers"], seen["interruptions"], seen["pending"]], [0.0; 3]);
+    assert_within(20.0, seen["ticks"], 30.0, "its own timer");
+    assert_within(
+        15.0,
+        lab.folded("cpu").through(&["with_signals_blocked"]),
+        2e8,
+        "a thread that blocks signals",
+    );
+}
+
+#[test]
+fn children_are_followed_through_fork_and_exec() {
+    let lab = Lab::confined();
+    lab.compile("lifecycle.c", "lifecycle", &[]);
+    lab.compile("stacks.c", "stacks", &[]);
+    lab.record(
+        Ordinary,
+        &[
+            "sh",
+            "-c",
+            "./lifecycle fork; ./lifecycle exec ./stacks plain; ./lifecycle main-exits-first",
+        ],
+    );
+    let cpu = lab.folded("cpu");
+    for function in ["in_forked_child", "before_exec", "after_main_exited"] {
+        assert_within(20.0, cpu.through(&[function]), 1e8, function);
+    }
+    cpu.assert_reached("plain", &["stacks;stacks;_start", "main;plain"]);
+}
+
+#[test]
+fn a_mutex_has_its_holder() {
+    let lab = Lab::confined();
+    lab.compile("convoy.c", "convoy", &[]);
+    let truth = lab.record(Ordinary, &["./convoy", "sleeps"]);
+    let lock = assert_blames(&lab, Ordinary, "table_lock", "guilty");
+    assert_within(10.0, number(&lock["wait_ns"]), truth["waited"], "the wait");
+}
+
+#[test]
+fn the_heap_memory_and_phases_are_there() {
+    let lab = Lab::confined();
+    lab.compile("heap.c", "heap", &["-fno-builtin"]);
+    lab.record(Ordinary, &["--heap", "./heap", "exact"]);
+    assert_eq!(lab.folded("allocs").through(&["main", "leaks"]), 7.0);
+    lab.compile("phases.c", "phases", &[]);
+    let truth = lab.record(Ordinary, &["./phases", "build"]);
+    assert_within(
+        2.0,
+        number(&rows(&lab.report(&["phases"]))[0]["total_ns"]),
+        truth["build"],
+        "a phase",
+    );
+    assert!(number(&lab.report(&["memory"])["peak_resident_bytes"]) > 1e5);
+}
+
+#[test]
+fn a_static_program_has_its_time_and_waits_and_the_summary_says_what_it_lacks() {
+    let lab = Lab::confined();
+    lab.compile("accuracy.c", "accuracy", &["-static"]);
+    let truth = lab.record(Ordinary, &["./accuracy"]);
+    assert_within(5.0, lab.folded("cpu").total(), truth["cpu"], "CPU time");
+    assert_within(
+        10.0,
+        lab.folded("blocked").through(&["sleep_long"]),
+        truth["sleep_long"],
+        "a sleep",
+    );
+    assert!(lab.stdout(&["report"]).contains("static"));
+}
+
+#[test]
+fn a_program_with_the_address_sanitizer_runs() {
+    let lab = Lab::confined();
+    lab.compile("stacks.c", "stacks", &["-fsanitize=address"]);
+    lab.record(Ordinary, &["./stacks", "plain"]);
+    lab.folded("cpu").assert_reached("plain", &["main;plain"]);
+}
+
+#[test]
+fn stat_bench_and_doctor_work() {
+    let lab = Lab::confined();
+    lab.compile("lifecycle.c", "lifecycle", &[]);
+    let output = lab.dwell(Ordinary, &["stat", "--json", "./lifecycle", "fork"]).output().unwrap();
+    let stat: serde_json::Value = serde_json::from_slice(&output.stderr).unwrap();
+    assert_within(20.0, number(&stat["total"]["cpu_ns"]), 1e8, "CPU time");
+    assert!(rows(&stat).len() == 2 && rows(&stat)[1]["migrations"].is_null(), "{stat}");
+    let bench = lab.json(&["bench", "--runs", "8", "--explain", "sleep 0.01", "sleep 0.1"]);
+    assert!(bench["explanations"].to_string().contains("timer"), "{bench}");
+    assert_eq!(lab.json(&["doctor"])["access"], "basic");
+}

@@ -1,0 +1,67 @@
+//! Code that a JIT generated, and Go's.
+
+use std::path::Path;
+
+use crate::lab::{Lab, assert_within, is_installed, number, rows};
+
+const SPECIMENS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../specimens");
+
+#[test]
+fn javascript_is_named_by_a_perf_map_or_a_jitdump() {
+    let lab = Lab::new();
+    let Some(user) = lab.any_user().filter(|_| is_installed("node")) else { return };
+    lab.install(&Path::new(SPECIMENS).join("generated.js"), "generated.js");
+    let node = std::process::Command::new("node")
+        .args(["-p", "process.execPath"])
+        .output()
+        .unwrap()
+        .stdout;
+    lab.install(Path::new(crate::lab::text(&node).trim()), "node");
+    for flag in ["--perf-basic-prof", "--perf-prof"] {
+        lab.record(user, &["./node", flag, "--no-turbo-inlining", "generated.js"]);
+        let _ = std::fs::remove_file(format!(
+            "/tmp/perf-{}.map",
+            rows(&lab.report(&["threads"]))[0]["pid"]
+        ));
+        let cpu = lab.folded("cpu");
+        let [heavy, light] = ["heavy ", "light "]
+            .map(|name| cpu.sum(|frames| frames.iter().any(|frame| frame.contains(name))));
+        assert_within(30.0, heavy / light, 3.0, flag);
+        assert!(
+            heavy + light > 0.5 * cpu.total()
+                && number(&lab.report(&["summary"])["complete_stacks"]) > 0.9,
+            "{flag}: {cpu:?}"
+        );
+    }
+    lab.record(user, &["./node", "generated.js"]);
+    assert!(lab.stdout(&["report"]).contains("--perf-basic-prof"));
+}
+
+#[test]
+fn go_has_names_and_stacks_even_when_stripped() {
+    let lab = Lab::new();
+    let Some(user) = lab.any_user().filter(|_| is_installed("go")) else { return };
+    for flags in ["-ldflags=", "-ldflags=-s -w"] {
+        let cache = format!("GOCACHE={}/go", env!("CARGO_TARGET_TMPDIR"));
+        lab.tool(
+            "env",
+            &[
+                &cache,
+                "go",
+                "build",
+                flags,
+                "-o",
+                "go-program",
+                &format!("{SPECIMENS}/goroutines.go"),
+            ],
+        );
+        lab.record(user, &["./go-program"]);
+        let cpu = lab.folded("cpu");
+        cpu.assert_reached("main.inner", &["main.outer;main.inner"]);
+        assert!(
+            cpu.through(&["main.inner"]) > 0.8 * cpu.total()
+                && cpu.through(&["[cut]"]) < 0.05 * cpu.total(),
+            "{cpu:?}"
+        );
+    }
+}

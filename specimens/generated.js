@@ -1,0 +1,17 @@
+// Two functions that the JIT compiles, of which one does three times the other's work.
+
+function heavy(rounds) {
+  let sum = 1;
+  for (let round = 0; round < 3 * rounds; round++) sum = (sum * 31 + round) % 1000003;
+  return sum;
+}
+
+function light(rounds) {
+  let sum = 1;
+  for (let round = 0; round < rounds; round++) sum = (sum * 31 + round) % 1000003;
+  return sum;
+}
+
+let total = 0;
+for (const until = Date.now() + 600; Date.now() < until; ) total += heavy(100000) + light(100000);
+console.log("total", total);

@@ -1,0 +1,31 @@
+// Goroutines that compute under a known chain of calls.
+package main
+
+import (
+	"fmt"
+	"time"
+)
+
+//go:noinline
+func inner(sum int) int {
+	for round := 0; round < 1000000; round++ {
+		sum = sum*31 + round
+	}
+	return sum
+}
+
+//go:noinline
+func outer(results chan<- int) {
+	sum := 1
+	for until := time.Now().Add(400 * time.Millisecond); time.Now().Before(until); {
+		sum = inner(sum)
+	}
+	results <- sum
+}
+
+func main() {
+	results := make(chan int)
+	go outer(results)
+	go outer(results)
+	fmt.Println("total", <-results+<-results)
+}
