@@ -3,6 +3,7 @@
 mod arm_test;
 mod bench;
 mod dist;
+mod fuzz;
 mod install_check;
 mod packages;
 mod test_run;
@@ -15,6 +16,7 @@ use anyhow::{Context, bail, ensure};
 const USAGE: &str = "usage:
   cargo xtask test [ARGUMENTS]             install what the tests need, and pass ARGUMENTS to cargo test
   cargo xtask test-arm                     record in an emulated aarch64 machine, and read the results here
+  cargo xtask fuzz SECONDS                 fuzz all parsers at once
   cargo xtask dist                         build tarballs and Debian packages into target/dist
   cargo xtask check-install                package the workspace, and install the last commit from git
   cargo xtask bench [--runs N] [PART...]   measure dwell beside its peers";
@@ -25,6 +27,7 @@ fn main() -> anyhow::Result<()> {
         Some(("test", rest)) => test_run::run(rest),
         Some(("check-install", [])) => install_check::run(),
         Some(("test-arm", [])) => arm_test::run_all(),
+        Some(("fuzz", [seconds])) => fuzz::run_all(seconds),
         Some(("dist", [])) => dist::run_all(),
         Some(("bench", rest)) => bench::run(rest),
         _ => bail!(USAGE),

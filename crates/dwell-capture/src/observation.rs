@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use dwell_binary::Registers;
+use dwell_binary::{FoundFrame, Registers};
 use dwell_format::{
-    Cause, Counter, IoCount, LossKind, MemoryLevel, Nanos, Pid, ResourceKind, RuntimeAddress,
-    State, Tid,
+    Cause, Counter, Ending, IoCount, LossKind, MemoryLevel, Nanos, Pid, ResourceKind,
+    RuntimeAddress, State, Tid,
 };
 use syscalls::Sysno;
 
@@ -199,6 +199,15 @@ pub(crate) struct UserStack {
     /// Read just afterwards, where `copy` stops short of the stack's base.
     pub(crate) later_copy: Vec<StackPart>,
     pub(crate) is_32_bit: bool,
+    pub(crate) unwound: Option<Unwound>,
+}
+
+/// A stack that was unwound ahead of its turn, for this version of its process's mappings.
+#[derive(Debug)]
+pub(crate) struct Unwound {
+    pub(crate) version: u64,
+    pub(crate) frames: Vec<FoundFrame>,
+    pub(crate) ending: Ending,
 }
 
 #[derive(Debug)]

@@ -7,7 +7,7 @@ mod file;
 mod model;
 
 pub use file::chunk::MAGIC;
-pub use file::reader::{ReadError, Reader, Recording};
+pub use file::reader::{MAX_STACK_DEPTH, ReadError, Reader, Recording};
 pub use file::writer::Writer;
 pub use model::builder::Builder;
 pub use model::definitions::*;

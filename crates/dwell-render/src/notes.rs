@@ -93,7 +93,8 @@ pub fn warnings(profile: &Profile, quality: &Quality) -> Vec<String> {
             }
             [] => None,
             programs => Some(format!(
-                "Much of the CPU time of {} has no stacks: dwell's timer did not run there, as in a static or Go program.",
+                "Much of the CPU time of {} has no stacks. dwell's timer does not run in a static or Go program, and \
+                 misses a thread that keeps losing its CPU just before the kernel's tick.",
                 programs[..programs.len().min(NAMED_PROGRAMS)].join(", ")
             )),
         });

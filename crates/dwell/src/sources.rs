@@ -35,11 +35,12 @@ impl SourceFolders {
         })
     }
 
+    /// Hidden files and folders hold keys and tokens, and no sources.
     fn in_folders(&self, path: &str) -> Option<SourceFile> {
         let inner = Path::new(path)
             .components()
             .rev()
-            .take_while(|part| matches!(part, Component::Normal(_)));
+            .take_while(|part| matches!(part, Component::Normal(name) if !name.as_encoded_bytes().starts_with(b".")));
         let parts = Vec::from_iter(inner);
         let ends =
             (1..=parts.len()).rev().map(|length| PathBuf::from_iter(parts[..length].iter().rev()));

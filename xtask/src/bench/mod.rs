@@ -7,6 +7,7 @@ mod findings;
 mod heap;
 mod programs;
 mod replay;
+mod scale;
 mod sharing;
 mod stage;
 mod statistics;
@@ -22,8 +23,9 @@ const DEFAULT_RUNS: usize = 7;
 
 type Part = (&'static str, fn(&Stage) -> anyhow::Result<()>);
 
-const PARTS: [Part; 25] = [
+const PARTS: [Part; 29] = [
     ("programs", programs::five_programs),
+    ("basic", programs::without_perf_events),
     ("interruptions", programs::interruptions),
     ("start", programs::start_up),
     ("switches", switching::beside_tracepoints),
@@ -48,6 +50,9 @@ const PARTS: [Part; 25] = [
     ("what-if", findings::predictions),
     ("import", sharing::beside_perf_report),
     ("page", sharing::page_at_scale),
+    ("scale", scale::tenfold),
+    ("long", scale::ten_minutes),
+    ("capacity", scale::capacity),
 ];
 
 pub(crate) fn run(arguments: &[String]) -> anyhow::Result<()> {

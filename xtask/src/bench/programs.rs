@@ -119,6 +119,25 @@ pub(super) fn five_programs(stage: &Stage) -> anyhow::Result<()> {
     Ok(())
 }
 
+pub(super) fn without_perf_events(stage: &Stage) -> anyhow::Result<()> {
+    set_up(stage)?;
+    print_heading("Five programs at `basic`", &["Program", "Whole stacks", "Slowdown"]);
+    for (name, program) in PROGRAMS {
+        let rounds: Vec<[Run; 2]> = stage.interleave(stage.runs, |index| {
+            stage.measure(Level::Basic, [&[], DWELL.as_slice()][index], program, &[])
+        })?;
+        print_row(&[
+            name.to_owned(),
+            format!(
+                "{:.1}%",
+                100.0 * median(rounds.iter().map(|[_, dwell]| dwell.complete_stacks))
+            ),
+            change(rounds.iter().map(|[plain, dwell]| dwell.program / plain.program)),
+        ]);
+    }
+    Ok(())
+}
+
 /// The slowdown by a route that the changing speed of a shared machine does not disturb.
 pub(super) fn interruptions(stage: &Stage) -> anyhow::Result<()> {
     print_heading(

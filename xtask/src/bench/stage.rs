@@ -18,11 +18,18 @@ const NOBODY: u32 = 65534;
 pub(super) enum Level {
     Full,
     User,
+    /// An ordinary user, under a filter that refuses perf events.
+    Basic,
 }
 
 impl Level {
     pub(super) fn name(self) -> String {
-        if self == Self::Full { "full" } else { "user" }.to_owned()
+        match self {
+            Self::Full => "full",
+            Self::User => "user",
+            Self::Basic => "basic",
+        }
+        .to_owned()
     }
 }
 
@@ -70,6 +77,7 @@ impl Stage {
         for (source, name) in [
             (stage.path("timed.c"), "time-it"),
             (stage.path("gaps.c"), "gaps"),
+            (root().join("specimens/refuse_perf.c"), "refuse_perf"),
             (root().join("specimens/ping_pong.c"), "ping_pong"),
         ] {
             run(Command::new("gcc")
@@ -105,6 +113,8 @@ impl Stage {
     }
 
     pub(super) fn command(&self, level: Level, words: &[&str]) -> Command {
+        let words =
+            [if level == Level::Basic { &["./refuse_perf"][..] } else { &[] }, words].concat();
         let mut command = Command::new(words[0]);
         // perf keeps a cache under HOME, which is warm from the second run on, as it is for its users.
         command
@@ -114,7 +124,7 @@ impl Stage {
             .env("PATH", "/usr/bin:/bin")
             .env("HOME", self.path(level.name()));
         command.stdin(Stdio::null()).stdout(Stdio::null());
-        if level == Level::User && rustix::process::geteuid().is_root() {
+        if level != Level::Full && rustix::process::geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
         command
@@ -198,12 +208,7 @@ impl Stage {
         let mut child = self.command(level, words).stderr(Stdio::null()).spawn()?;
         let mut peak = 0.0;
         while child.try_wait()?.is_none() {
-            let status =
-                fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
-            let kilobytes = status.lines().find_map(|line| {
-                line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<f64>().ok()
-            });
-            peak = kilobytes.map_or(peak, |kilobytes| kilobytes * 1024.0 / 1e6);
+            peak = megabytes(child.id(), "VmHWM:").unwrap_or(peak);
             std::thread::sleep(Duration::from_millis(2));
         }
         Ok(peak)
@@ -225,4 +230,13 @@ impl Stage {
         }
         Ok(results.split_off(1))
     }
+}
+
+/// A figure of a process's `status`.
+pub(super) fn megabytes(pid: u32, key: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let kilobytes = status
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<f64>().ok());
+    Some(kilobytes? * 1024.0 / 1e6)
 }

@@ -82,8 +82,15 @@ pub(crate) fn infer(profile: &mut Profile) {
                 .copied()
                 .take_while(|other| other.ran_until >= pause.start.max(pause.ready - WORST_ERROR));
             // Where times are estimates, the waker's run may have been placed just after the wake-up.
-            let is_soon = |turn: &&Reverse<(Nanos, bool, ThreadId, usize)>| {
-                turn.0.1 && turn.0.0 < time + profile.timing_error()
+            let is_soon = |&&Reverse((start, starts_running, other, turn)): &&Reverse<(
+                Nanos,
+                bool,
+                ThreadId,
+                usize,
+            )>| {
+                starts_running
+                    && start < time + profile.timing_error()
+                    && !needs_waker(profile, other, turn)
             };
             let soon = turns
                 .iter()
@@ -100,7 +107,9 @@ pub(crate) fn infer(profile: &mut Profile) {
                     !running.contains(&other.thread)
                         && soon.iter().all(|soon| soon.thread != other.thread)
                 }))
-                .filter(|other| other.thread != id);
+                .filter(|other| {
+                    other.thread != id && !is_only_dying(profile, other.thread, pause.start)
+                });
             let waker = Sleep { profile, thread, pause: &pause, wait: profile.wait_of(&pause) }
                 .waker(candidates);
             let pause = &mut profile.threads[id.index()].pauses[index];
@@ -110,6 +119,32 @@ pub(crate) fn infer(profile: &mut Profile) {
         }
         running.push(id);
     }
+}
+
+/// Polling can place the brief run in which a sleeper dies with its process before the exit that caused it.
+fn is_only_dying(profile: &Profile, id: ThreadId, since: Nanos) -> bool {
+    let thread = profile.thread(id);
+    let ender =
+        profile.family.of(thread.process).ender.filter(|&ender| profile.is_polled() && ender != id);
+    let last_sleep = || thread.pauses.iter().rposition(|pause| pause.kind == PauseKind::Asleep);
+    ender.and_then(|ender| profile.thread(ender).exit.zip(last_sleep())).is_some_and(
+        |(end, index)| {
+            let pause = &thread.pauses[index];
+            pause.start <= since
+                && pause.end + profile.timing_error() >= end
+                && needs_waker(profile, id, 2 * index + 2)
+        },
+    )
+}
+
+/// Whether the sleep before this turn is one that only another thread can end.
+fn needs_waker(profile: &Profile, thread: ThreadId, turn: usize) -> bool {
+    let pause =
+        (turn / 2).checked_sub(1).and_then(|index| profile.thread(thread).pauses.get(index));
+    pause.and_then(|pause| profile.wait_of(pause)).is_some_and(|wait| {
+        wait.timeout.is_none()
+            && matches!(wait.cause, Cause::Futex | Cause::Mutex | Cause::RwLock | Cause::Condition)
+    })
 }
 
 struct Sleep<'a> {

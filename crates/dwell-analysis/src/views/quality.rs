@@ -91,7 +91,11 @@ impl Quality {
                 .definitions
                 .accounts
                 .iter()
-                .filter(|account| account.exit.is_none_or(|exit| exit > profile.end))
+                .filter(|account| {
+                    account
+                        .exit
+                        .is_none_or(|exit| exit - profile.timing_error().times(2) > profile.end)
+                })
                 .count(),
             unnamed_frames: profile.symbols.unnamed_frames(),
             is_cut: profile.is_cut,

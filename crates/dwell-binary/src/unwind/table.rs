@@ -1,7 +1,6 @@
 //! A module's unwind rules, compiled as their addresses first appear.
 
 use std::cell::RefCell;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use dwell_format::FileAddress;
@@ -18,7 +17,7 @@ const ENTRY_CODE_SIZE: u64 = 128;
 
 pub struct UnwindTable {
     image: Arc<Image>,
-    rules: RefCell<FxHashMap<FileAddress, Option<Rc<Rule>>>>,
+    rules: RefCell<FxHashMap<FileAddress, Option<Arc<Rule>>>>,
     shapes: RefCell<FxHashMap<FileAddress, FrameShape>>,
     scratch: RefCell<UnwindContext<usize>>,
 }
@@ -37,9 +36,9 @@ impl UnwindTable {
         &self.image
     }
 
-    pub(crate) fn rule_at(&self, address: FileAddress) -> Option<Rc<Rule>> {
+    pub(crate) fn rule_at(&self, address: FileAddress) -> Option<Arc<Rule>> {
         let compile =
-            || cfi::rule_at(&self.image, address, &mut self.scratch.borrow_mut()).map(Rc::new);
+            || cfi::rule_at(&self.image, address, &mut self.scratch.borrow_mut()).map(Arc::new);
         self.rules.borrow_mut().entry(address).or_insert_with(compile).clone()
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use dwell_binary::UnwindTable;
 use dwell_format::{FileAddress, RuntimeAddress};
@@ -57,11 +58,24 @@ impl<T: Clone> Regions<T> {
 /// The executable mappings.
 #[derive(Clone, Default)]
 pub(crate) struct AddressSpace {
-    pub(crate) regions: Regions<Rc<LoadedModule>>,
+    regions: Regions<Rc<LoadedModule>>,
+    /// Two spaces with the same version have the same mappings.
+    pub(super) version: u64,
     is_unknown: bool,
 }
 
 impl AddressSpace {
+    pub(crate) fn map(&mut self, region: Region<Rc<LoadedModule>>) {
+        static VERSIONS: AtomicU64 = AtomicU64::new(1);
+        self.version = VERSIONS.fetch_add(1, Ordering::Relaxed);
+        self.regions.map(region);
+    }
+
+    /// In rising order.
+    pub(super) fn regions(&self) -> impl Iterator<Item = &Region<Rc<LoadedModule>>> {
+        self.regions.0.values()
+    }
+
     /// For a process whose records were lost, and whose mappings must be read from `/proc`.
     pub(super) fn unknown() -> Self {
         Self { is_unknown: true, ..Self::default() }

@@ -20,6 +20,10 @@ use crate::watch::proc_files;
 
 pub(super) const MODULE: &str = "generated code";
 const UNNAMED: &str = "[anonymous code]";
+const NO_MAP: &str =
+    "Generated code has no names without a perf map or a jitdump; for Node, add --perf-basic-prof.";
+/// Fewer addresses may be a trampoline's, and no JIT's.
+const NOTABLE_UNNAMED: usize = 8;
 const READ_INTERVAL: Nanos = Nanos::from_millis(10);
 const MAX_NAME_BYTES: u64 = 16 << 10;
 /// Further addresses share one frame.
@@ -134,12 +138,15 @@ impl Generated {
         }
     }
 
-    pub(super) fn name_the_rest(&mut self, builder: &mut Builder) {
+    /// Returns what the user should be told.
+    pub(super) fn name_the_rest(&mut self, builder: &mut Builder) -> Option<&'static str> {
         self.read(builder, Nanos::MAX);
+        let lacks_map = self.functions.is_empty() && self.unnamed.len() >= NOTABLE_UNNAMED;
         std::mem::take(&mut self.unnamed)
             .into_values()
             .for_each(|frame| name(builder, frame, UNNAMED));
         self.is_closed = true;
+        lacks_map.then_some(NO_MAP)
     }
 
     fn read(&mut self, builder: &mut Builder, time: Nanos) {

@@ -17,6 +17,7 @@ pub(crate) mod stacks;
 mod syscalls;
 mod tasks;
 mod thread;
+mod unwinders;
 
 use std::sync::Arc;
 
@@ -55,6 +56,7 @@ pub(crate) struct Converter {
     tasks: Tasks,
     modules: Modules,
     stacks: Stacks,
+    unwinders: unwinders::Unwinders,
     syscalls: Syscalls,
     resources: resources::Resources,
     deliveries: deliveries::Deliveries,
@@ -79,6 +81,7 @@ impl Converter {
             start: root.start,
             modules: Modules::new(reads_symbols),
             stacks: Stacks::new(layouts),
+            unwinders: unwinders::Unwinders::new(),
             syscalls: Syscalls::default(),
             resources: resources::Resources::default(),
             deliveries: deliveries::Deliveries::default(),
@@ -87,6 +90,11 @@ impl Converter {
             landings: landings::Landings::default(),
             notices: FxHashSet::default(),
         }
+    }
+
+    /// Does the part of converting that other threads can share.
+    pub(crate) fn prepare(&mut self, batch: &mut [Observation]) {
+        self.unwinders.unwind(&mut self.tasks, batch);
     }
 
     pub(crate) fn convert(&mut self, Observation { time: boot_time, task, fact }: Observation) {
@@ -152,7 +160,7 @@ impl Converter {
             }
             Fact::Mapped(mapping) => {
                 let region = modules.region(builder, task, &mapping, boot_time);
-                tasks.thread_and_process(builder, task, time).1.space.regions.map(region);
+                tasks.thread_and_process(builder, task, time).1.space.map(region);
             }
             Fact::MappedData(mapping) => {
                 tasks.thread_and_process(builder, task, time).1.data.map(faults::region(&mapping))

@@ -155,7 +155,7 @@ impl Modules {
             for Listed { mapping, is_code } in maps::read(task) {
                 process.data.map(faults::region(&mapping));
                 if is_code {
-                    process.space.regions.map(self.region(builder, task, &mapping, sys::now()));
+                    process.space.map(self.region(builder, task, &mapping, sys::now()));
                 }
             }
         }
@@ -164,7 +164,9 @@ impl Modules {
     /// By an exit or an exec.
     pub(super) fn program_ended(&mut self, builder: &mut Builder, process: Pid) {
         if let Some(module) = self.generated.remove(&process) {
-            module.generated.iter().for_each(|code| code.borrow_mut().name_the_rest(builder));
+            let notice =
+                module.generated.as_ref().and_then(|code| code.borrow_mut().name_the_rest(builder));
+            self.notices.extend(notice.map(str::to_owned));
         }
     }
 

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use dwell_binary::arch::{PROGRAM_COUNTER, STACK_POINTER};
 use dwell_binary::{FoundFrame, StackCopy};
-use dwell_format::{Builder, Ending, FileAddress, FrameId, Nanos, RuntimeAddress, StackId, Tid};
+use dwell_format::{Builder, Ending, FileAddress, Nanos, RuntimeAddress, StackId, Tid};
+use rustc_hash::FxHashMap;
 
+use super::address_space::AddressSpace;
 use super::live_memory::LiveMemory;
 use super::modules::Modules;
 use super::tasks::LiveProcess;
@@ -27,17 +29,25 @@ pub(super) enum KernelFrames<'a> {
     Names(&'a [String]),
 }
 
+/// A thread's latest stack, whose outer part its next one is likely to share.
+#[derive(Default)]
+struct Latest {
+    version: u64,
+    ending: Ending,
+    /// Outermost first: each address, and the stack up to it.
+    frames: Vec<(RuntimeAddress, Option<StackId>)>,
+}
+
 pub(super) struct Stacks {
     layouts: Arc<StackLayouts>,
     found: Vec<FoundFrame>,
-    /// Outermost first.
-    frames: Vec<FrameId>,
+    latest: FxHashMap<Tid, Latest>,
     overhead: Option<StackId>,
 }
 
 impl Stacks {
     pub(super) fn new(layouts: Arc<StackLayouts>) -> Self {
-        Self { layouts, found: Vec::new(), frames: Vec::new(), overhead: None }
+        Self { layouts, found: Vec::new(), latest: FxHashMap::default(), overhead: None }
     }
 
     /// Of the stack that `intern` gave last.
@@ -45,8 +55,9 @@ impl Stacks {
         self.overhead == Some(stack)
     }
 
-    pub(super) fn forget(&self, thread: Tid) {
+    pub(super) fn forget(&mut self, thread: Tid) {
         self.layouts.forget(thread);
+        self.latest.remove(&thread);
     }
 
     #[allow(clippy::too_many_arguments)]
@@ -61,74 +72,105 @@ impl Stacks {
         kernel: KernelFrames<'_>,
     ) -> StackId {
         modules.know_address_space(builder, process, task);
-        self.frames.clear();
         // Threads that the kernel starts for a process, such as io_uring's, have no user side.
         let position =
             user.registers.get(PROGRAM_COUNTER).filter(|&address| address != 0).map(RuntimeAddress);
         process.is_executing &=
             position.is_none_or(|address| process.space.locate(address).is_none());
-        let mut ending = Ending::Entry;
+        let (mut stack, mut ending) = (None, Ending::Entry);
         if process.is_executing {
-            self.frames.push(builder.named_frame(None, EXEC));
+            stack = builder.named_stack([EXEC], ending);
         } else if position.is_some() {
-            ending = self.unwind(process, task, taken_at, user);
-            for (depth, &FoundFrame { address, .. }) in self.found.iter().enumerate().rev() {
-                self.frames.push(match process.space.locate(address) {
-                    Some((module, address)) if module.is_agent() => {
-                        // Otherwise a hook has called the allocator, whose work is the program's.
-                        if depth == 0 || module.is_logging(address) {
-                            let frame = builder.named_frame(Some(module.id), OVERHEAD);
-                            return *self.overhead.insert(builder.push_frame(
-                                None,
-                                frame,
-                                Ending::Entry,
-                            ));
-                        }
-                        continue;
-                    }
-                    Some((module, address)) => modules.frame_at(builder, module, address, taken_at),
-                    None => builder.named_frame(None, UNKNOWN),
-                });
-            }
+            ending = self.find_frames(&process.space, task, taken_at, user);
+            stack = self.intern_found(builder, modules, &process.space, task.tid, taken_at, ending);
+        }
+        if let Some(overhead) = stack.filter(|&stack| self.is_overhead(stack)) {
+            return overhead;
         }
         match kernel {
             KernelFrames::Addresses(addresses) => {
                 for (depth, address) in addresses.iter().enumerate().rev() {
                     let inside_call = FileAddress(address.wrapping_sub((depth > 0).into()));
-                    self.frames.push(modules.kernel_frame(builder, inside_call));
+                    let frame = modules.kernel_frame(builder, inside_call);
+                    stack = Some(builder.push_frame(stack, frame, ending));
                 }
             }
             KernelFrames::Names(names) => {
                 for name in names.iter().rev() {
                     let kernel = modules.kernel(builder);
-                    self.frames.push(builder.named_frame(Some(kernel), name));
+                    let frame = builder.named_frame(Some(kernel), name);
+                    stack = Some(builder.push_frame(stack, frame, ending));
                 }
             }
         }
-        builder.stack(self.frames.iter().copied(), ending).unwrap_or_else(|| {
+        stack.unwrap_or_else(|| {
             let frame = builder.named_frame(None, UNKNOWN);
             builder.push_frame(None, frame, Ending::BadFrame)
         })
     }
 
-    fn unwind(
+    fn intern_found(
         &mut self,
-        process: &LiveProcess,
+        builder: &mut Builder,
+        modules: &mut Modules,
+        space: &AddressSpace,
+        thread: Tid,
+        taken_at: Nanos,
+        ending: Ending,
+    ) -> Option<StackId> {
+        let latest = self.latest.entry(thread).or_default();
+        let is_alike = (latest.version, latest.ending) == (space.version, ending);
+        let callers = self.found.iter().skip(1).rev();
+        let shared = callers
+            .zip(&latest.frames)
+            .take_while(|(found, known)| is_alike && found.address == known.0)
+            .count();
+        latest.frames.truncate(shared);
+        (latest.version, latest.ending) = (space.version, ending);
+        let (mut stack, mut is_lasting) =
+            (latest.frames.last().and_then(|&(_, stack)| stack), true);
+        for (depth, found) in self.found.iter().enumerate().rev().skip(shared) {
+            let frame = match space.locate(found.address) {
+                Some((module, address))
+                    if module.is_agent() && (depth == 0 || module.is_logging(address)) =>
+                {
+                    let frame = builder.named_frame(Some(module.id), OVERHEAD);
+                    return Some(*self.overhead.insert(builder.push_frame(
+                        None,
+                        frame,
+                        Ending::Entry,
+                    )));
+                }
+                // A hook has called the allocator, whose work is the program's.
+                Some((module, _)) if module.is_agent() => None,
+                Some((module, address)) => {
+                    is_lasting &= !module.is_generated();
+                    Some(modules.frame_at(builder, module, address, taken_at))
+                }
+                None => Some(builder.named_frame(None, UNKNOWN)),
+            };
+            stack = frame.map(|frame| builder.push_frame(stack, frame, ending)).or(stack);
+            latest.frames.extend(is_lasting.then_some((found.address, stack)));
+        }
+        stack
+    }
+
+    fn find_frames(
+        &mut self,
+        space: &AddressSpace,
         task: Task,
         taken_at: Nanos,
         user: &UserStack,
     ) -> Ending {
+        let ending = match user.unwound.as_ref().filter(|unwound| unwound.version == space.version)
+        {
+            Some(unwound) => {
+                self.found.clone_from(&unwound.frames);
+                unwound.ending
+            }
+            None => unwind(space, task, taken_at, user, &mut self.found),
+        };
         let start = user.registers.get(STACK_POINTER).unwrap_or(0);
-        if user.is_32_bit {
-            let address = RuntimeAddress(user.registers.get(PROGRAM_COUNTER).unwrap_or(0));
-            self.found = vec![FoundFrame { address, stack_pointer: start }];
-            return Ending::NoUnwindInfo;
-        }
-        let is_recent = sys::now() - taken_at < MAX_AGE_FOR_LIVE_MEMORY;
-        let newer = LiveMemory::new(&user.later_copy, is_recent.then_some(task.tid));
-        let copy = StackCopy { start, bytes: &user.copy };
-        let ending =
-            dwell_binary::unwind(&process.space, user.registers, copy, &newer, &mut self.found);
         if !ending.is_cut() {
             self.layouts.learn(task.tid, &self.found);
         } else if ending == Ending::OutOfStackCopy
@@ -139,4 +181,28 @@ impl Stacks {
         }
         ending
     }
+}
+
+pub(super) fn unwind(
+    code: &impl dwell_binary::AddressSpace,
+    task: Task,
+    taken_at: Nanos,
+    user: &UserStack,
+    found: &mut Vec<FoundFrame>,
+) -> Ending {
+    let start = user.registers.get(STACK_POINTER).unwrap_or(0);
+    if user.is_32_bit {
+        let address = RuntimeAddress(user.registers.get(PROGRAM_COUNTER).unwrap_or(0));
+        *found = vec![FoundFrame { address, stack_pointer: start }];
+        return Ending::NoUnwindInfo;
+    }
+    let is_recent = sys::now() - taken_at < MAX_AGE_FOR_LIVE_MEMORY;
+    let newer = LiveMemory::new(&user.later_copy, is_recent.then_some(task.tid));
+    dwell_binary::unwind(
+        code,
+        user.registers,
+        StackCopy { start, bytes: &user.copy },
+        &newer,
+        found,
+    )
 }

@@ -86,6 +86,14 @@ pub(super) fn import<W: Write>(
             .filter(|&total| total <= i64::MAX as u64)
             .ok_or_else(too_large)?;
         let names = line.stack.split(';').filter(|name| !name.is_empty());
+        if names.clone().nth(dwell_format::MAX_STACK_DEPTH).is_some() {
+            return Err(bad_line(
+                line.number,
+                "it has more than the limit of 65,536 frames",
+                line.stack,
+            )
+            .into());
+        }
         let stack = builder
             .named_stack(names, Ending::Unstated)
             .ok_or_else(|| bad_line(line.number, "there is no stack", line.stack))?;

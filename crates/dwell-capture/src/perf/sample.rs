@@ -165,7 +165,7 @@ impl<'a> RawSample<'a> {
         let (registers, stack) = (self.registers(InstructionSet::HOST), self.stack());
         let used = registers.stack_pointer().and_then(depth).and_then(|depth| stack.get(..depth));
         let copy = used.unwrap_or(stack).to_vec();
-        UserStack { registers, copy, later_copy: Vec::new(), is_32_bit: self.is_32_bit }
+        UserStack { registers, copy, is_32_bit: self.is_32_bit, ..UserStack::default() }
     }
 
     /// For an event that leaves the user's part out of its call chain.

@@ -211,6 +211,24 @@ impl Stream {
     }
 }
 
+#[cfg(test)]
+impl Stream {
+    /// The records in a ring of stacks, as they are.
+    pub(crate) fn take_samples(&mut self, mut take: impl FnMut(&[u8])) {
+        let is_of_samples = self.loses == LossKind::Samples;
+        self.ring.drain(|record| {
+            if is_of_samples {
+                take(record)
+            }
+        });
+    }
+
+    /// One that reads another ring as if this one's events had written to it.
+    pub(crate) fn with_ring(&self, ring: Ring) -> Self {
+        Self { ring, events: Vec::new(), writers: self.writers.clone(), kinds: Vec::new(), ..*self }
+    }
+}
+
 pub(crate) fn open_event(
     mut attributes: perf_event_attr,
     process: Pid,

@@ -76,7 +76,8 @@ impl<W: Write> Archive<W> {
         );
         let (mut flushed_until, mut named_until) = (root.start, root.start);
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-        for Batch { observations, until } in batches {
+        for Batch { mut observations, until } in batches {
+            converter.prepare(&mut observations);
             match &mut inbox {
                 Some(inbox) => {
                     inbox.expect(until);

@@ -6,6 +6,8 @@
 
 mod archive;
 mod attach;
+#[cfg(test)]
+mod capacity;
 mod channels;
 mod prepare;
 mod subject;

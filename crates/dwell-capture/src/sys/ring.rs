@@ -97,3 +97,77 @@ impl Drop for Ring {
         unsafe { libc::munmap(self.control.cast(), rustix::param::page_size() + self.data_size) };
     }
 }
+
+/// Writes to a ring as the kernel does.
+#[cfg(test)]
+pub(crate) struct Feeder(std::mem::ManuallyDrop<Ring>);
+
+#[cfg(test)]
+impl Feeder {
+    /// The ring must outlive its feeder's last `push`.
+    pub(crate) fn new(data_size: usize) -> (Ring, Self) {
+        let (access, flags) = (
+            libc::PROT_READ | libc::PROT_WRITE,
+            libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE,
+        );
+        // SAFETY: A new mapping at an address of the kernel's choice aliases nothing.
+        let base = unsafe {
+            libc::mmap(
+                std::ptr::null_mut(),
+                rustix::param::page_size() + data_size,
+                access,
+                flags,
+                -1,
+                0,
+            )
+        };
+        assert_ne!(base, libc::MAP_FAILED);
+        let ring = || Ring { control: base.cast(), data_size, joined: Vec::new() };
+        (ring(), Self(std::mem::ManuallyDrop::new(ring())))
+    }
+
+    /// Whether there was room for a record of `size` bytes. Only its `parts`, each at its offset, are written.
+    pub(crate) fn push(&mut self, size: usize, parts: &[(usize, &[u8])]) -> bool {
+        let Ring { control, data_size, .. } = *self.0;
+        // SAFETY: As in `drain`. The parts lie between head and tail, where the reader does not read.
+        unsafe {
+            let head = AtomicU64::from_ptr(&raw mut (*control).data_head);
+            let tail = AtomicU64::from_ptr(&raw mut (*control).data_tail).load(Ordering::Acquire);
+            let (start, data) = (
+                head.load(Ordering::Relaxed) as usize,
+                control.cast::<u8>().add(rustix::param::page_size()),
+            );
+            if start + size - tail as usize > data_size {
+                return false;
+            }
+            for &(offset, bytes) in parts {
+                let place = (start + offset) & (data_size - 1);
+                let (first, second) = bytes.split_at(bytes.len().min(data_size - place));
+                data.add(place).copy_from_nonoverlapping(first.as_ptr(), first.len());
+                data.copy_from_nonoverlapping(second.as_ptr(), second.len());
+            }
+            head.store((start + size) as u64, Ordering::Release);
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_that_wrap_arrive_whole() {
+        let (mut ring, mut feeder) = Feeder::new(4096);
+        for number in 0..200_u8 {
+            let size = 8 * (1 + u16::from(number));
+            let record =
+                [[number; 6].as_slice(), &size.to_ne_bytes(), &vec![number; usize::from(size) - 8]]
+                    .concat();
+            assert!(feeder.push(record.len(), &[(0, &record)]));
+            let mut seen = Vec::new();
+            ring.drain(|bytes| seen.push(bytes.to_vec()));
+            assert_eq!(seen, [record]);
+        }
+    }
+}

@@ -20,6 +20,9 @@ pub(crate) const TRAILER_SIZE: u64 = 16;
 /// The largest payload that a reader unpacks.
 pub(crate) const MAX_PAYLOAD_SIZE: u32 = 256 << 20;
 
+/// No chunk unpacks to more than this many times its size, so a small file cannot claim much memory.
+pub(crate) const MAX_RATIO: u32 = 256;
+
 pub(crate) const DEFINITIONS: u16 = 1;
 pub(crate) const EVENTS: u16 = 2;
 pub(crate) const INDEX: u16 = 3;

@@ -11,6 +11,7 @@ use crate::model::events::Events;
 use crate::model::heap::HeapEvents;
 use crate::model::units::{Nanos, Span};
 
+pub const MAX_STACK_DEPTH: usize = 1 << 16;
 const CHUNKS_DECODED_AHEAD: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
@@ -265,6 +266,9 @@ impl<R: Read + Seek + Send> Reader<R> {
         if header.unpacked_size.max(header.stored_size) > chunk::MAX_PAYLOAD_SIZE {
             return Err(damaged("a chunk claims more than the limit of 256 MiB"));
         }
+        if header.unpacked_size / chunk::MAX_RATIO > header.stored_size {
+            return Err(damaged("a chunk claims more than the limit of 256 times its size"));
+        }
         let stored =
             self.read_at(offset + CHUNK_HEADER_SIZE as u64, header.stored_size as usize)?;
         if crc32fast::hash(&stored) != header.checksum {
@@ -279,6 +283,20 @@ impl<R: Read + Seek + Send> Reader<R> {
         self.input.read_exact(&mut bytes)?;
         Ok(bytes)
     }
+}
+
+/// With inlined calls.
+fn deepest_stack(definitions: &Definitions) -> usize {
+    let mut names = vec![0; definitions.frames.len()];
+    definitions.frame_names.iter().for_each(|name| names[name.frame.index()] += 1);
+    let mut depths: Vec<usize> = Vec::with_capacity(definitions.stacks.len());
+    for stack in &definitions.stacks {
+        depths.push(
+            stack.caller.map_or(0, |caller| depths[caller.index()])
+                + names[stack.frame.index()].max(1),
+        );
+    }
+    depths.into_iter().max().unwrap_or(0)
 }
 
 fn check_definitions(definitions: &Definitions) -> Result<(), ReadError> {
@@ -298,6 +316,8 @@ fn check_definitions(definitions: &Definitions) -> Result<(), ReadError> {
         definitions.threads.iter().map(|row| row.creator.map(|id| id.index())),
     ) {
         "a stack, process or thread descends from a later one"
+    } else if deepest_stack(definitions) > MAX_STACK_DEPTH {
+        "a stack has more than the limit of 65,536 frames"
     } else {
         return Ok(());
     };

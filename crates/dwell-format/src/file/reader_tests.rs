@@ -158,6 +158,14 @@ fn dangling_and_circular_ids_are_refused() {
     assert!(matches!(read(&file, Span::ALL), Err(ReadError::Inconsistent(_))));
 }
 
+#[test]
+fn what_compresses_past_the_limit_is_padded_and_opens() {
+    let definitions = Definitions { notices: vec![Notice::default(); 1 << 20], ..only_setup() };
+    let file = file_of(&[(chunk::DEFINITIONS, &encoded(&definitions))]);
+    assert!(file.len() >= 4096);
+    assert_eq!(read(&file, Span::ALL).unwrap().0.definitions, definitions);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -19,6 +19,8 @@ const HURRIED_COMPRESSION_LEVEL: i32 = 1;
 /// Carried states are written only after this many times as many rows, which bounds both their
 /// share of the file and the rows that a reader decodes before the range it wants.
 const ROWS_PER_CARRIED_THREAD: usize = 16;
+/// zstd's mark for padding.
+const SKIPPABLE_FRAME: u32 = 0x184d_2a50;
 const HELD_DEFINITIONS_BYTES: usize = 1 << 20;
 
 pub struct Writer<W> {
@@ -161,7 +163,13 @@ impl<W: Write> Writer<W> {
         } else {
             COMPRESSION_LEVEL
         })?;
-        let stored = self.compressor.compress(payload)?;
+        let mut stored = self.compressor.compress(payload)?;
+        if let missing @ 1.. =
+            (payload.len() / chunk::MAX_RATIO as usize).saturating_sub(stored.len())
+        {
+            stored.extend([SKIPPABLE_FRAME, missing as u32].map(u32::to_le_bytes).as_flattened());
+            stored.resize(stored.len() + missing, 0);
+        }
         let header = ChunkHeader {
             kind,
             flags,

@@ -1,6 +1,5 @@
 //! `dwell stat`.
 
-use std::fs::File;
 use std::io::{self, Cursor, Write};
 use std::path::PathBuf;
 
@@ -11,6 +10,7 @@ use dwell_capture::{Listener, Purpose, Status};
 use dwell_format::Span;
 
 use crate::arguments::Program;
+use crate::destination::Destination;
 use crate::{console, loading};
 
 pub(crate) const EXAMPLES: &str = "Examples:
@@ -35,7 +35,7 @@ impl Listener for Silent {}
 
 pub(crate) fn run(Arguments { json, output, program }: Arguments) -> anyhow::Result<Status> {
     let create = |path: &PathBuf| {
-        File::create(path).with_context(|| format!("cannot write {}", path.display()))
+        Destination::create(path).with_context(|| format!("cannot write {}", path.display()))
     };
     let file = output.as_ref().map(create).transpose()?;
     let options = program.options(None, Purpose::Count);
@@ -50,8 +50,9 @@ pub(crate) fn run(Arguments { json, output, program }: Arguments) -> anyhow::Res
         format!("\n{}", dwell_render::stat::text(&selection, console::width_of(io::stderr())))
     };
     match file {
-        Some(file) => anstream::StripStream::new(file)
+        Some((destination, file)) => anstream::StripStream::new(file)
             .write_all(text.as_bytes())
+            .and_then(|()| destination.replace())
             .context("cannot write the counts")?,
         None => console::print_to_stderr(&text),
     }

@@ -5,12 +5,14 @@
 mod accuracy;
 mod annotate;
 mod attach;
+mod bad_input;
 mod basic;
 mod behaviour;
 mod bench;
 mod casebook;
 mod compare;
 mod exports;
+mod failures;
 mod faults;
 mod files;
 mod findings;

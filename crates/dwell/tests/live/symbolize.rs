@@ -101,11 +101,10 @@ fn beside_debuginfod() {
         let (port, log) = (free_port(), lab.path(format!("{folder}.log")));
         let mut command = lab.command(User::Root, "debuginfod");
         command
-            .args(["-vv", "-d", ":memory:", "-F", folder, "-p", &port.to_string()])
+            .args(["-vvv", "-d", ":memory:", "-F", folder, "-p", &port.to_string()])
             .stdout(Stdio::null());
         let server = Background(command.stderr(fs::File::create(&log).unwrap()).spawn().unwrap());
-        let awaited = if folder == "empty" { "traversed" } else { "recorded buildid" };
-        wait_until("its scan", || fs::read_to_string(&log).unwrap().contains(awaited));
+        wait_until("its scan", || fs::read_to_string(&log).unwrap().contains("traversed"));
         (server, port)
     };
     let (_server, port) = serve("empty");

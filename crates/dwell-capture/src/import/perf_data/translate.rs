@@ -209,7 +209,7 @@ impl<'a> Translator<'a> {
                 mapping.identity = FileIdentity::BuildId(id.clone());
             }
             let region = modules.region(builder, task, &mapping, Nanos::ZERO);
-            threads.space(task.pid).regions.map(region);
+            threads.space(task.pid).map(region);
         }
     }
 
