@@ -1,11 +1,11 @@
 #!/bin/sh
 # The first process of the aarch64 guest. It records specimens, and prints each result for the host.
-export PATH=/bin:/sbin:/usr/bin:/usr/sbin LD_LIBRARY_PATH=/work/lib
+export PATH=/bin:/sbin:/usr/bin:/usr/sbin LD_LIBRARY_PATH=/board/lib
 mount -t proc none /proc
 mount -t sysfs none /sys
 mount -t devtmpfs none /dev
-chmod 1777 /tmp /work
-cd /work || exit
+chmod 1777 /tmp /board
+cd /board || exit
 
 # record NAME USER ARGUMENTS...
 record() {

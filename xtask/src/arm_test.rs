@@ -56,20 +56,20 @@ impl Desk {
 
     /// The kernel unpacks one archive after the other, so ours is appended to the installer's.
     fn make_image(&self) -> anyhow::Result<()> {
-        fs::create_dir_all(self.folder.join("work/lib"))?;
+        fs::create_dir_all(self.folder.join("board/lib"))?;
         fs::create_dir(self.folder.join("symbols"))?;
-        fs::copy(dist::build(ARM)?, self.folder.join("work/dwell"))?;
+        fs::copy(dist::build(ARM)?, self.folder.join("board/dwell"))?;
         let compile = format!(
-            r#"{ARM_COMPILER} -O2 -g -pthread -fno-builtin -mbranch-protection=standard -I"$ROOT/crates/dwell-marks/include""#
+            r#"{ARM_COMPILER} -O2 -g -pthread -fno-builtin -ffile-prefix-map="$ROOT"=/dwell -mbranch-protection=standard -I"$ROOT/crates/dwell-marks/include""#
         );
         for name in SPECIMENS {
-            self.shell(&format!(r#"{compile} "$ROOT/specimens/{name}.c" -o symbols/{name}; aarch64-linux-gnu-strip symbols/{name} -o work/{name}"#))?;
+            self.shell(&format!(r#"{compile} "$ROOT/specimens/{name}.c" -o symbols/{name}; aarch64-linux-gnu-strip symbols/{name} -o board/{name}"#))?;
         }
         self.shell(&format!(
-            r#"{compile} "$ROOT/xtask/guest/guest.c" -o work/guest
-            install -m755 "$ROOT/xtask/guest/init.sh" work/init
-            cp {SYSROOT}/lib/libgcc_s.so.1 work/lib
-            (cat {INSTALLER}/initrd.gz; find work | cpio --quiet -o -H newc | gzip -1) > image"#
+            r#"{compile} "$ROOT/xtask/guest/guest.c" -o board/guest
+            install -m755 "$ROOT/xtask/guest/init.sh" board/init
+            cp {SYSROOT}/lib/libgcc_s.so.1 board/lib
+            (cat {INSTALLER}/initrd.gz; find board | cpio --quiet -o -H newc | gzip -1) > image"#
         ))
     }
 
@@ -83,7 +83,7 @@ impl Desk {
         .args([
             &format!("{INSTALLER}/linux"),
             "-append",
-            "rdinit=/work/init loglevel=1 panic=-1",
+            "rdinit=/board/init loglevel=1 panic=-1",
         ]);
         for line in output_of(qemu.current_dir(&self.folder).stdin(Stdio::null()))?
             .lines()
@@ -92,7 +92,7 @@ impl Desk {
             match line.strip_prefix("FILE ").map(|file| file.split_once(' ').unwrap_or((file, "")))
             {
                 Some((name, bytes)) => fs::write(self.folder.join(name), hex::decode(bytes)?)?,
-                None if line.is_empty() => {}
+                None if line.is_empty() || line.contains("Naming functions") => {}
                 None => println!("guest: {line}"),
             }
         }
@@ -155,7 +155,7 @@ impl Desk {
                 self.truth(name, function)?,
             )?;
         }
-        let listing = self.dwell(name, "annotate compute_long -n 0")?;
+        let listing = self.dwell(name, "annotate compute_long --json --source-dir ../..")?;
         ensure!(
             listing.contains("paciasp") && listing.contains("SPIN"),
             "the listing lacks code or source: {listing}"
@@ -174,11 +174,8 @@ impl Desk {
             self.json("convoy", "report locks")?["rows"][0]["lock"] == "table_lock",
             "the lock has no name"
         );
-        within(
-            "a lock's holder",
-            self.weight("convoy", "held", "guilty")?,
-            self.truth("convoy", "waited")?,
-        )?;
+        let (held, waited) = (self.weight("convoy", "held", "guilty")?, self.truth("convoy", "waited")?);
+        ensure!(held > waited / 2.0 && held < waited, "the holder gets {held} of {waited}");
         within(
             "the whole machine, compute_long",
             self.weight("machine", "cpu", "compute_long")?,

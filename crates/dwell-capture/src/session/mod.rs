@@ -159,6 +159,7 @@ pub fn record<W: Write + Send>(
     listener: &impl Listener,
 ) -> Result<Finished<W>, RecordError> {
     let mut notices = options.notices.clone();
+    prepare::check_descriptors()?;
     let access = prepare::access(options)?;
     let mut probes = prepare::probes(options, access, &mut notices)?;
     let channels = Channels::open(options, access, &mut notices)?;

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use dwell_format::{Access, Counter, Nanos, Pid, Sampler, Scope, Setup};
 use perf_event_open_sys::bindings::PERF_COUNT_HW_CPU_CYCLES;
+use rustix::process::Resource;
 
 use super::{Channels, Options, Purpose, RecordError, Subject, Target, attach};
 use crate::observation::Task;
@@ -15,11 +16,13 @@ use crate::perf::pmu::{self, CoreKind};
 use crate::perf::probes::Probes;
 use crate::perf::streams::{EVERY_PROCESS, MINOR_FAULT_PERIOD, Plan, Stream, StreamError};
 use crate::perf::tracefs::Tracefs;
+use crate::watch::proc_files::{self, SPARE_DESCRIPTORS};
 use crate::watch::stack_layouts::StackLayouts;
 use crate::{census, machine};
 
 /// The kernel's sampling timer is never set shorter than 10 µs.
 const FASTEST_CLOCK_HERTZ: u64 = 100_000;
+const FEW_DESCRIPTORS: &str = "dwell needs more open files than `ulimit -n` allows; raise its hard limit";
 const NEEDS_FULL: &str = "that needs the `full` access level; see `dwell doctor`";
 
 pub(super) struct Prepared {
@@ -46,6 +49,15 @@ pub(super) fn access(options: &Options) -> Result<Access, RecordError> {
         _ => return Ok(access),
     };
     Err(RecordError::Unsupported(refusal))
+}
+
+pub(super) fn check_descriptors() -> Result<(), RecordError> {
+    let limit = rustix::process::getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
+    let has_proc = std::path::Path::new("/proc/self/fd").exists();
+    match has_proc && proc_files::unused_descriptors(limit) < SPARE_DESCRIPTORS {
+        true => Err(RecordError::Unsupported(FEW_DESCRIPTORS.into())),
+        false => Ok(()),
+    }
 }
 
 pub(super) fn probes(
@@ -126,6 +138,7 @@ pub(super) fn prepare(
             (drain, found)
         }
     };
+    check_descriptors()?;
     Ok(Prepared { drain, setup, found })
 }
 
@@ -234,6 +247,7 @@ fn open(
     loop {
         match plan.open(process) {
             Ok(streams) => return Ok(streams),
+            Err(StreamError::Open(error)) if error.raw_os_error() == Some(libc::EMFILE) => return Err(RecordError::Unsupported(FEW_DESCRIPTORS.into())),
             Err(StreamError::Open(_)) if plan.pinpoints => plan.pinpoints = false,
             Err(StreamError::Open(_)) if plan.triggers.is_some() => plan.triggers = None,
             Err(StreamError::Open(error)) if plan.waking.take().is_some() => {

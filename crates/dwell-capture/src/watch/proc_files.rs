@@ -12,6 +12,12 @@ use rustix::process::Resource;
 use crate::observation::{SchedulerTotals, Task};
 
 const MAX_OPEN_FILES: u64 = 2048;
+/// For the files that are open only for a moment. With fewer, stacks and names would go missing at random.
+pub(crate) const SPARE_DESCRIPTORS: u64 = 24;
+
+pub(crate) fn unused_descriptors(limit: u64) -> u64 {
+    fs::read_dir("/proc/self/fd").map_or(0, |open| limit.saturating_sub(open.count() as u64))
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Entry {
@@ -59,7 +65,7 @@ impl Default for ProcFiles {
         let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Self {
             open: FxHashMap::default(),
-            capacity: (limit / 4).min(MAX_OPEN_FILES) as usize,
+            capacity: (unused_descriptors(limit).saturating_sub(SPARE_DESCRIPTORS) / 4).min(MAX_OPEN_FILES) as usize,
             buffer: vec![0; 16 << 10],
         }
     }

@@ -115,7 +115,7 @@ fn what_is_past_a_limit_is_refused_quickly() {
     assert!(refusal(&lab, ("f;".repeat(70_000) + "g 1").as_bytes()).contains("65,536 frames"));
     let (mut builder, mut writer) = (Builder::default(), Writer::new(Vec::new()).unwrap());
     builder.definitions.setup.push(Setup::default());
-    let stack = builder.named_stack(["f"; 70_000], Ending::Entry).unwrap();
+    let stack = builder.named_stack(vec!["f"; 70_000], Ending::Entry).unwrap();
     builder.events.samples.push(Sample { stack, ..Sample::default() });
     writer.flush(&mut builder, Nanos::ZERO).unwrap();
     assert!(refusal(&lab, &writer.finish().unwrap()).contains("65,536 frames"));

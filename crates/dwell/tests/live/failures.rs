@@ -67,7 +67,7 @@ fn with_few_descriptors_there_is_a_clear_refusal_or_a_recording_that_says_what_i
     let lab = Lab::new();
     lab.compile("stacks.c", "stacks", &[]);
     let mut outcomes = Vec::new();
-    for limit in (6..40).step_by(2).chain([1024]) {
+    for limit in (6..100).step_by(5).chain([1024]) {
         let script = format!(
             "ulimit -n {limit}; exec ./dwell record -q sh -c 'sleep 0.05; ./stacks plain; echo done'"
         );
