@@ -1,78 +1,69 @@
 //! Checks the two ways in which dwell reaches its users.
+//!
+//! Both build in the tests' profile and directory, so that the dependencies need not be built again.
 
+use std::fs;
+use std::path::Path;
 use std::process::Command;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 
 use crate::{cargo, output_of, root};
 
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Optimising these takes minutes.
+const LARGE_CRATES: [&str; 6] = ["analysis", "binary", "capture", "format", "lab", "render"];
+const SMALL_CRATES: [&str; 3] = ["agent", "stream", "wire"];
+
 pub(crate) fn run() -> anyhow::Result<()> {
-    // Each builds one crate after another for much of its time.
-    std::thread::scope(|scope| {
-        let packaging = scope.spawn(package);
-        install()?;
-        packaging.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })?;
-    println!("The workspace packages, and dwell installs from git.");
+    from_packages()?;
+    from_git()?;
+    println!("dwell builds from its packages, and installs from git.");
     Ok(())
 }
 
-fn package() -> anyhow::Result<()> {
-    let scratch = tempfile::tempdir()?;
-    // A fresh directory: cargo would reuse the packages of an earlier run, since their versions are the same.
-    crate::run(
-        cargo()
-            .env("CARGO_PROFILE_DEV_DEBUG", "false")
-            .args(["package", "--workspace", "--locked", "--quiet", "--target-dir"])
-            .arg(scratch.path().join("target")),
-    )
+fn quick_cargo() -> Command {
+    let mut cargo = cargo();
+    cargo.env("CARGO_TARGET_DIR", root().join("target"));
+    cargo.args(LARGE_CRATES.map(|name| format!("--config=profile.dev.package.dwell-{name}.opt-level=0")));
+    cargo
 }
 
-fn install() -> anyhow::Result<()> {
+fn from_packages() -> anyhow::Result<()> {
+    // A fresh directory: cargo would reuse the packages of an earlier run, since their versions are the same.
     let scratch = tempfile::tempdir()?;
-    let url = format!("file://{}", root().display());
-    // In the tests' profile and directory, so that the dependencies need not be built a third time.
-    // dwell's own crates must be, and optimising the large ones takes minutes.
-    let unoptimised = [
-        "dwell",
-        "dwell-analysis",
-        "dwell-binary",
-        "dwell-capture",
-        "dwell-format",
-        "dwell-lab",
-        "dwell-render",
-    ]
-    .map(|name| format!("--config=profile.dev.package.{name}.opt-level=0"));
-    crate::run(
-        cargo()
-            .args(unoptimised)
-            .args([
-                "install",
-                "--locked",
-                "--quiet",
-                "--debug",
-                "--target-dir=target",
-                "--git",
-                &url,
-                "--root",
-            ])
-            .arg(scratch.path()),
-    )?;
+    for which in [["--package=dwell-stream", "--package=dwell-marks"], ["--workspace", "--no-verify"]] {
+        crate::run(cargo().args(["package", "--locked", "--quiet"]).args(which).arg("--target-dir").arg(scratch.path()))?;
+    }
+    let unpack = "for crate in package/*.crate; do tar -xmzf $crate; done";
+    crate::run(Command::new("sh").args(["-ec", unpack]).current_dir(&scratch))?;
 
-    std::fs::write(scratch.path().join("stacks.folded"), "main;work 3\n")?;
-    let dwell = |arguments: &[&str]| {
-        output_of(
-            Command::new(scratch.path().join("bin/dwell"))
-                .args(arguments)
-                .current_dir(scratch.path()),
-        )
-    };
+    let workspace = fs::read_to_string(root().join("Cargo.toml"))?;
+    let profiles = &workspace[workspace.find("[profile.").context("there are no profiles")?..];
+    let folder = scratch.path().join(format!("dwell-{VERSION}"));
+    let mut manifest = fs::read_to_string(folder.join("Cargo.toml"))? + profiles + "[patch.crates-io]\n";
+    for name in LARGE_CRATES.into_iter().chain(SMALL_CRATES) {
+        manifest += &format!("dwell-{name}.path = \"../dwell-{name}-{VERSION}\"\n");
+    }
+    fs::write(folder.join("Cargo.toml"), manifest)?;
+    crate::run(quick_cargo().args(["build", "--quiet"]).current_dir(folder))?;
+    try_out(&root().join("target/debug/dwell"))
+}
+
+fn from_git() -> anyhow::Result<()> {
+    let (scratch, url) = (tempfile::tempdir()?, format!("file://{}", root().display()));
+    let install = ["install", "--locked", "--quiet", "--debug", "--git", &url, "--root"];
+    crate::run(quick_cargo().args(install).arg(scratch.path()))?;
+    try_out(&scratch.path().join("bin/dwell"))
+}
+
+fn try_out(binary: &Path) -> anyhow::Result<()> {
+    let scratch = tempfile::tempdir()?;
+    fs::write(scratch.path().join("stacks.folded"), "main;work 3\n")?;
+    let dwell = |arguments: &[&str]| output_of(Command::new(binary).args(arguments).current_dir(&scratch));
     dwell(&["import", "stacks.folded"])?;
     ensure!(dwell(&["report", "cpu"])?.contains("work"), "the installed dwell does not work");
     dwell(&["record", "--heap", "--", "ls"])?;
-    ensure!(
-        dwell(&["report", "heap"])?.contains("malloc"),
-        "the installed heap agent does not work"
-    );
+    ensure!(dwell(&["report", "heap"])?.contains("malloc"), "the installed heap agent does not work");
     Ok(())
 }

@@ -164,10 +164,7 @@ impl Symbols {
     pub fn own_location(&self, charge: Charge) -> Location {
         let mut locations = self.locations(charge);
         let own = locations.clone().find(|location| location.is_own);
-        let in_user_mode =
-            locations.clone().find(|location| !self.functions[location.function].is_kernel);
-        own.or(in_user_mode)
-            .or(locations.next())
+own.or_else(|| locations.clone().find(|location| !self.functions[location.function].is_kernel)).or_else(|| locations.next())
             .unwrap_or(self.locations[Placeholder::Unsampled as usize])
     }
 
@@ -214,13 +211,9 @@ impl Symbols {
     pub(crate) fn stacks_through(&self, marked: &[bool]) -> Vec<bool> {
         let is_cut_marked = marked[self.locations[Placeholder::ALL.len()].function];
         let mut through = Vec::with_capacity(self.stacks.len());
-        for (index, link) in self.stacks.iter().enumerate() {
-            let here = self
-                .of_top_frame(StackId(index as u32))
-                .iter()
-                .any(|location| marked[location.function]);
-            through.push(
-                here || link.caller.map_or(is_cut_marked && link.ending.is_cut(), |caller| {
+        let is_marked = |frame: &Range<usize>| self.locations[frame.clone()].iter().any(|location| marked[location.function]);
+let marked_frames = Vec::from_iter(self.frames.iter().map(is_marked));
+for link in &self.stacks { through.push(marked_frames[link.frame.index()] || link.caller.map_or(is_cut_marked && link.ending.is_cut(), |caller| {
                     through[caller.index()]
                 }),
             );

@@ -1,5 +1,6 @@
 //! One ELF file's bytes and layout. Opening it reads only the headers.
 
+use std::borrow::Cow;
 use std::fs::Metadata;
 use std::io;
 use std::ops::Range;
@@ -225,3 +226,13 @@ impl Image {
         self.linkage_tables.iter().find(|table| table.contains(&address.0))
     }
 }
+
+/// zlib cannot pack better than this, and zstd does so only with what is no debug info.
+const MAX_SECTION_EXPANSION: u64 = 1100;
+
+pub(crate) fn unpacked_section<'a>(elf: &object::File<'a>, name: &str) -> Option<Cow<'a, [u8]>> {
+    let packed = elf.section_by_name(name)?.compressed_data().ok()?;
+    let most = (packed.data.len() as u64).saturating_mul(MAX_SECTION_EXPANSION);
+    (packed.uncompressed_size <= most).then(|| packed.decompress().ok())?
+}
+

@@ -164,14 +164,16 @@ pub(crate) fn with_callers(place: &Place, callers: usize) -> String {
     names.map(String::as_str).collect::<Vec<_>>().join(" ← ")
 }
 
-/// The start of a command line tells most, without the program's directory.
+/// Without the program's directory, and if it is long, without options.
 pub(crate) fn command(line: &str) -> String {
     let program_end = line.find(' ').unwrap_or(line.len());
     let line = &line[line[..program_end].rfind('/').map_or(0, |slash| slash + 1)..];
-    match line.char_indices().nth(COMMAND_CHARACTERS) {
-        Some((end, _)) => format!("{}…", &line[..end]),
-        None => line.to_owned(),
+    if line.chars().nth(COMMAND_CHARACTERS).is_none() {
+        return line.to_owned();
     }
+    // What tells one run of a compiler from the next is in its operands.
+    let operands = line.split(' ').filter(|word| !word.starts_with('-')).filter_map(|word| word.rsplit('/').next());
+    Vec::from_iter(operands).join(" ").chars().take(COMMAND_CHARACTERS).chain(['…']).collect()
 }
 
 pub(crate) fn thread(label: &ThreadLabel) -> String {
@@ -250,5 +252,16 @@ pub(crate) fn code_kind(function: Option<&Function>) -> CodeKind {
         }
         Some(function) if function.is_system => CodeKind::System,
         Some(_) => CodeKind::Own,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_command_keeps_its_operands() {
+        assert_eq!(command("/usr/bin/xz -9 logs/today"), "xz -9 logs/today");
+        assert_eq!(command("/bin/rustc --crate-name syn --edition=2021 /deps/syn/src/lib.rs"), "rustc syn lib.rs…");
     }
 }

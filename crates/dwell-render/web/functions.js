@@ -44,7 +44,10 @@ export const shareCell = (share) => make("td", { class: "number share meter", st
  */
 export function functionCell(stacks, label) {
   const [name, hasCode] = [stacks.names[label], Boolean(listingOf(stacks, label))];
-  const button = make("button", { type: "button", class: hasCode ? "code" : "" }, name);
+  // The end of a qualified name says most, so a narrow column cuts the part before it.
+  const tail = name.match(/::[^:]{1,28}$/)?.[0] ?? "";
+  const parts = [make("span", { class: "cut" }, name.slice(0, name.length - tail.length)), make("span", {}, tail)];
+  const button = make("button", { type: "button", class: hasCode ? "code" : "" }, ...parts);
   button.addEventListener("click", () => {
     if (hasCode) return openCode(stacks, label);
     choose({ search: name });

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use dwell_format::{Nanos, ResourceId, ResourceKind, Span, StackId, ThreadId};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::fault_costs;
 use crate::graph::charger::{Charger, Stretch};
@@ -107,21 +107,16 @@ impl Breakdown {
             unnamed: BTreeMap::new(),
             program: program.map(|module| crate::symbols::file_name(&module.path)),
         };
-        let (functions, mut sums) =
-            (profile.symbols.functions(), FxHashMap::<usize, [Estimate; 2]>::default());
+        let (mut items, mut by_charge) = (FxHashMap::<_, Estimate>::default(), FxHashMap::default());
         for ((place, charge), estimate) in weights {
-            *breakdown.items.entry(item(profile, place, charge)).or_default() += estimate;
-            let mut counted = FxHashSet::default();
-            for (depth, location) in profile.symbols.locations(charge).enumerate() {
-                let [own, inclusive] = sums.entry(location.function).or_default();
-                *own += if depth == 0 { estimate } else { Estimate::default() };
-                *inclusive += if counted.insert(&functions[location.function].name) {
-                    estimate
-                } else {
-                    Estimate::default()
-                };
-            }
+            let own = profile.symbols.own_location(place.faulted_in.map_or(charge, Charge::Stack));
+            *items.entry((Place { faulted_in: None, ..place }, own.function)).or_default() += estimate;
+            *by_charge.entry(charge).or_default() += estimate;
         }
+        for ((place, function), estimate) in items {
+            *breakdown.items.entry(item(profile, place, function)).or_default() += estimate;
+        }
+        let (functions, sums) = (profile.symbols.functions(), own_and_inclusive(profile, by_charge));
         let build_ids: FxHashMap<String, &str> = modules
             .iter()
             .map(|module| (crate::symbols::file_name(&module.path), module.build_id.as_str()))
@@ -151,16 +146,32 @@ impl Breakdown {
     }
 }
 
+/// By function. Those of one name count once in a stack.
+fn own_and_inclusive(profile: &Profile, weights: FxHashMap<Charge, Estimate>) -> FxHashMap<usize, [Estimate; 2]> {
+    let (functions, mut first_of_name) = (profile.symbols.functions(), FxHashMap::default());
+    let names = Vec::from_iter(functions.iter().enumerate().map(|(index, function)| *first_of_name.entry(&function.name).or_insert(index)));
+    let (mut last_counted_in, mut sums) = (vec![None; functions.len()], FxHashMap::<usize, [Estimate; 2]>::default());
+    for (charge, estimate) in weights {
+        for (depth, location) in profile.symbols.locations(charge).enumerate() {
+            let [own, inclusive] = sums.entry(location.function).or_default();
+            if depth == 0 {
+                *own += estimate;
+            }
+            if last_counted_in[names[location.function]].replace(charge) != Some(charge) {
+                *inclusive += estimate;
+            }
+        }
+    }
+    sums
+}
+
 fn name_of(function: &Function) -> String {
     if function.is_kernel { format!("{}_[k]", function.name) } else { function.name.clone() }
 }
 
 fn item(
     profile: &Profile,
-    Place { cause, phase, object, held, file, faulted_in, .. }: Place,
-    charge: Charge,
-) -> Item {
-    let charge = faulted_in.map_or(charge, Charge::Stack);
+    Place { cause, phase, object, held, file, .. }: Place, function: usize) -> Item {
     let object = object.map(|object| profile.objects.get(object));
     let name_if = |kinds: &[ResourceKind]| {
         object.filter(|object| kinds.contains(&object.kind)).map(|object| object.name.clone())
@@ -170,7 +181,7 @@ fn item(
     Item {
         cause,
         function: Some(name_of(
-            &profile.symbols.functions()[profile.symbols.own_location(charge).function],
+            &profile.symbols.functions()[function],
         )),
         phase: phase.map(|phase| profile.phases().path(profile, phase).join("/")),
         file: file

@@ -29,6 +29,8 @@ pub struct Quality {
     pub blocked_inferred: Nanos,
     /// The ledger's CPU time and the kernel's own figure for the same processes. Absent under a filter.
     pub cpu_check: Option<(Nanos, Nanos)>,
+    /// The recorder's CPU time, where that may have kept the program from a CPU for a notable time.
+    pub crowded_by: Option<Nanos>,
     /// Threads that were still alive when the recording ended.
     pub survivors: usize,
     pub unnamed_frames: usize,
@@ -38,6 +40,16 @@ pub struct Quality {
 
 /// The kernel's ticks and the timer's are the same, so they differ by no more than rounding.
 const LEAST_UNSAMPLED: Nanos = Nanos::from_millis(30);
+
+const LEAST_CROWDING: Nanos = Nanos::from_millis(500);
+
+/// A program that leaves a CPU free loses nothing to the recorder.
+fn crowded_by(profile: &Profile) -> Option<Nanos> {
+    let outcome = profile.outcome()?;
+    let (own, capacity) = (outcome.recorder_cpu?, outcome.end.times(profile.setup.cpus?.into()));
+    let used = own + outcome.user_time? + outcome.kernel_time?;
+    (own >= LEAST_CROWDING.max(capacity.scaled(1, 20)) && used >= capacity.scaled(9, 10)).then_some(own)
+}
 
 fn without_samples(profile: &Profile) -> Vec<String> {
     let is_sampled = profile.is_polled() && profile.setup.sampler != Sampler::None;
@@ -86,6 +98,7 @@ impl Quality {
                 .map(|(why, name)| (why, name.to_owned()))
                 .collect(),
             without_samples: without_samples(profile),
+crowded_by: crowded_by(profile),
             cpu_check: profile.comparable_cpu.zip(by_kernel).filter(|_| selection.is_whole),
             survivors: profile
                 .definitions

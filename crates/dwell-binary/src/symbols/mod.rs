@@ -15,13 +15,13 @@ use std::sync::Arc;
 
 use dwell_format::FileAddress;
 use object::{
-    Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind,
+    Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind,
 };
 use rustc_hash::FxHashMap;
 use typed_arena::Arena;
 
 use crate::arch;
-use crate::image::Image;
+use crate::image::{self, Image};
 use crate::unwind::cfi;
 use debug_file::DebugPlaces;
 use demangle::demangle;
@@ -57,7 +57,7 @@ impl SymbolStore {
 
     /// A section's contents, unpacked; empty if it is absent or damaged.
     fn section<'a>(&'a self, elf: &object::File<'a>, name: &str) -> &'a [u8] {
-        match elf.section_by_name(name).and_then(|section| section.uncompressed_data().ok()) {
+        match image::unpacked_section(elf, name) {
             Some(Cow::Borrowed(bytes)) => bytes,
             Some(Cow::Owned(bytes)) => self.sections.alloc(bytes),
             None => &[],
@@ -72,7 +72,7 @@ pub struct ModuleSymbols<'a> {
     symbol_files: Vec<&'a Image>,
     functions: SymbolTable<'a>,
     variables: OnceCell<SymbolTable<'a>>,
-    imports: OnceCell<FxHashMap<u64, String>>,
+    imports: OnceCell<FxHashMap<u64, &'a [u8]>>,
     debug_info: Option<DebugInfo<'a>>,
 }
 
@@ -215,7 +215,7 @@ impl<'a> ModuleSymbols<'a> {
         if self.image.code_from(address).is_some() {
             return self.variable_at(address).or_else(|| Some(point(self.function_name(address)?)));
         }
-        self.variable_at(address).or_else(|| self.imports().get(&address.0).cloned().map(point))
+        self.variable_at(address).or_else(|| Some(point(demangle(self.imports().get(&address.0)?))))
     }
 
     fn function_name(&self, address: FileAddress) -> Option<String> {
@@ -224,7 +224,7 @@ impl<'a> ModuleSymbols<'a> {
         })
     }
 
-    fn imports(&self) -> &FxHashMap<u64, String> {
+    fn imports(&self) -> &FxHashMap<u64, &'a [u8]> {
         self.imports.get_or_init(|| self.read_imports().unwrap_or_default())
     }
 
@@ -246,11 +246,11 @@ impl<'a> ModuleSymbols<'a> {
     fn stub_name(&self, address: FileAddress) -> Option<String> {
         let slot = arch::slot_of_stub(self.image, self.image.linkage_table_at(address)?, address);
         let import = slot.and_then(|slot| self.imports().get(&slot.0));
-        Some(format!("{}@plt", import.unwrap_or(&self.file_name)))
+        Some(format!("{}@plt", import.map_or_else(|| self.file_name.clone(), |name| demangle(name))))
     }
 
     /// The function that the loader puts into each GOT slot.
-    fn read_imports(&self) -> Option<FxHashMap<u64, String>> {
+    fn read_imports(&self) -> Option<FxHashMap<u64, &'a [u8]>> {
         let elf = self.image.elf()?;
         let symbols = elf.dynamic_symbol_table();
         let mut imports = FxHashMap::default();
@@ -268,7 +268,7 @@ impl<'a> ModuleSymbols<'a> {
                         .map(|symbol| symbol.name)
                 }
             };
-            imports.extend(name.map(|name| (slot, demangle(name))));
+            imports.extend(name.map(|name| (slot, name)));
         }
         Some(imports)
     }

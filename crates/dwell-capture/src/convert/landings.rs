@@ -18,7 +18,10 @@ use crate::observation::Task;
 
 /// Most addresses of a flat profile are sampled once or twice, and are not worth decoding their function for.
 const SAMPLES_BEFORE_PROBING: u64 = 3;
-const MAX_PROBED_FUNCTION_BYTES: u64 = 256 << 10;
+const MAX_PROBED_FUNCTION_BYTES: usize = 256 << 10;
+/// A compiler has no end of warm functions. Decoding is rationed, and the hottest addresses ask most often.
+const DECODED_BYTES_PER_SAMPLE: usize = 64;
+const MAX_UNPAID_BYTES: usize = 512 << 10;
 const MAX_CACHED_INSTRUCTIONS: usize = 100_000;
 /// Each of a module's data addresses costs a look-up, and a large array would have no end of them.
 const MAX_NAMED_DATA: usize = 4096;
@@ -26,14 +29,18 @@ const MAX_NAMED_DATA: usize = 4096;
 #[derive(Default)]
 struct Landing {
     samples: u64,
+    is_probed: bool,
     probe: Option<Probe>,
 }
 
+type ByModule = BTreeMap<ModuleId, (Rc<LoadedModule>, FxHashMap<FileAddress, Landing>)>;
+
 #[derive(Default)]
 pub(crate) struct Landings {
-    modules: BTreeMap<ModuleId, (Rc<LoadedModule>, FxHashMap<FileAddress, Landing>)>,
+    modules: ByModule,
     listings: FxHashMap<(ModuleId, u64), Listing>,
     cached_instructions: usize,
+ unpaid_bytes: usize,
     named_data: FxHashMap<ModuleId, FxHashSet<FileAddress>>,
 }
 
@@ -46,37 +53,46 @@ impl Landings {
         }
     }
 
-    pub(crate) fn count(
-        &mut self,
-        module: &Rc<LoadedModule>,
-        address: FileAddress,
-    ) -> Option<Probe> {
-        let image = module.table.as_ref().filter(|_| !module.is_agent())?.image();
-        let (_, landings) = self
-            .modules
-            .entry(module.id)
-            .or_insert_with(|| (Rc::clone(module), FxHashMap::default()));
-        let landing = landings.entry(address).or_default();
-        landing.samples += 1;
-        if landing.samples == SAMPLES_BEFORE_PROBING {
-            let function = image.function_at(address)?;
-            let code = image
-                .code(&function)
-                .filter(|code| code.len() as u64 <= MAX_PROBED_FUNCTION_BYTES)?;
-            if self.cached_instructions > MAX_CACHED_INSTRUCTIONS {
-                self.listings.clear();
-                self.cached_instructions = 0;
-            }
-            let set = image.instruction_set()?;
-            let listing = self.listings.entry((module.id, function.start)).or_insert_with(|| {
-                let listing = Listing::decode(set, function.start, code);
-                self.cached_instructions += listing.instructions.len();
-                listing
-            });
-            landing.probe = listing.probe(listing.position_of(address.0)?);
+    pub(crate) fn count(&mut self, module: &Rc<LoadedModule>, address: FileAddress) {
+        landing(&mut self.modules, module, address);
+    }
+
+    fn count_and_probe(&mut self, module: &Rc<LoadedModule>, address: FileAddress) -> Option<Probe> {
+        let landing = landing(&mut self.modules, module, address)?;
+        self.unpaid_bytes = self.unpaid_bytes.saturating_sub(DECODED_BYTES_PER_SAMPLE);
+        if landing.samples < SAMPLES_BEFORE_PROBING || landing.is_probed {
+            return landing.probe;
         }
+        if self.unpaid_bytes > MAX_UNPAID_BYTES {
+            return None;
+        }
+        landing.is_probed = true;
+        let image = module.table.as_ref()?.image();
+        let function = image.function_at(address)?;
+        let code = image.code(&function).filter(|code| code.len() <= MAX_PROBED_FUNCTION_BYTES)?;
+        if self.cached_instructions > MAX_CACHED_INSTRUCTIONS {
+            self.listings.clear();
+            self.cached_instructions = 0;
+        }
+        let set = image.instruction_set()?;
+        let listing = self.listings.entry((module.id, function.start)).or_insert_with(|| {
+            let listing = Listing::decode(set, function.start, code);
+            self.cached_instructions += listing.instructions.len();
+            self.unpaid_bytes += code.len();
+            listing
+        });
+        landing.probe = listing.probe(listing.position_of(address.0)?);
         landing.probe
     }
+}
+
+/// Counts one more sample there.
+fn landing<'a>(modules: &'a mut ByModule, module: &Rc<LoadedModule>, address: FileAddress) -> Option<&'a mut Landing> {
+    module.table.as_ref().filter(|_| !module.is_agent())?;
+    let (_, landings) = modules.entry(module.id).or_insert_with(|| (Rc::clone(module), FxHashMap::default()));
+    let landing = landings.entry(address).or_default();
+    landing.samples += 1;
+    Some(landing)
 }
 
 impl Converter {
@@ -86,7 +102,7 @@ impl Converter {
         let (thread, process) = tasks.thread_and_process(builder, task, time);
         let position = registers.get(PROGRAM_COUNTER)?;
         let (module, in_module) = process.space.locate(RuntimeAddress(position))?;
-        let probe = landings.count(module, in_module)?;
+        let probe = landings.count_and_probe(module, in_module)?;
         let address = RuntimeAddress(probe.address(registers, position.wrapping_sub(in_module.0))?);
         let mut row = DataAccess {
             time,

@@ -224,7 +224,8 @@ pub fn record<W: Write + Send>(
             start: if root.command.is_some() { sys::now() } else { root.start },
             ..root
         });
-        let started = subject.release();
+        let own_cpu_before = sys::own_cpu_time();
+let started = subject.release();
         if started.is_ok() {
             // Whatever holds this thread up counts as the program's time, and the listener may use the disk.
             if ThreadBuilder::new().spawn_scoped(scope, || listener.started()).is_err() {
@@ -235,13 +236,14 @@ pub fn record<W: Write + Send>(
             subject.wait(&signals, deadline, &rings, || shared.drain().relieve());
         }
         let (end, is_child_running) = (sys::now() - root.start, subject.is_child_running());
-        shared.stop.store(true, Ordering::Release);
+        let recorder_cpu = Some(sys::own_cpu_time() - own_cpu_before);
+shared.stop.store(true, Ordering::Release);
         watcher.thread().unpark();
         let _ = watcher.join();
         drop(rings);
 
         let calls = probes.take().map(Probes::finish).unwrap_or_default();
-        let outlived = Outcome { end, ..Outcome::default() };
+        let outlived = Outcome { end, recorder_cpu, ..Outcome::default() };
         if is_child_running {
             outcome.get_or_init(|| (outlived.clone(), calls.clone()));
             shared.drain().close();
@@ -250,7 +252,8 @@ pub fn record<W: Write + Send>(
         let reaped = subject.reap();
         outcome.get_or_init(|| match (&reaped, &root.command) {
             (Ok(Some((status, usage))), Some(command)) => {
-                (outcome_of(end, *status, usage, command.scheduler_totals.running), calls)
+                let totals = outcome_of(end, *status, usage, command.scheduler_totals.running);
+(Outcome { recorder_cpu, ..totals }, calls)
             }
             _ => (outlived, calls),
         });
@@ -292,5 +295,6 @@ pub(crate) fn outcome_of(
         forced_switches: Some(usage.ru_nivcsw as u64),
         disk_read_bytes: (usage.ru_inblock as u64).checked_mul(BLOCK_BYTES),
         disk_written_bytes: (usage.ru_oublock as u64).checked_mul(BLOCK_BYTES),
+recorder_cpu: None,
     }
 }

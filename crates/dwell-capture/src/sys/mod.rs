@@ -20,6 +20,10 @@ pub(crate) fn now() -> Nanos {
     nanos_of(rustix::time::clock_gettime(ClockId::Monotonic))
 }
 
+pub(crate) fn own_cpu_time() -> Nanos {
+    nanos_of(rustix::time::clock_gettime(ClockId::ProcessCPUTime))
+}
+
 /// The processor's time-stamp counter, read after all earlier instructions and before all later ones.
 #[cfg(target_arch = "x86_64")]
 pub(crate) fn counter() -> u64 {

@@ -118,6 +118,8 @@ rows! {
         10 forced_switches: Option<u64>,
         11 disk_read_bytes: Option<u64>,
         12 disk_written_bytes: Option<u64>,
+        /// dwell's own, up to `end`.
+        13 recorder_cpu: Option<Nanos>,
     }
 
     /// Something that the recorder could not do as asked, in words for the user.

@@ -24,10 +24,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(spell).collect::<String>().into()
 }
 
-/// Shortens by dropping template arguments, the deepest first, and then the middle.
+/// Shortens by dropping template arguments, the deepest first, and then the middle. What has lost its end loses more of that.
 pub fn fit(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.to_owned();
+    }
+    if text.ends_with('…') {
+        return truncate(text, width);
     }
     let mut shorter = String::new();
     for depth in [2, 1, 0] {
