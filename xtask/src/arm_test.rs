@@ -174,7 +174,8 @@ impl Desk {
             self.json("convoy", "report locks")?["rows"][0]["lock"] == "table_lock",
             "the lock has no name"
         );
-        let (held, waited) = (self.weight("convoy", "held", "guilty")?, self.truth("convoy", "waited")?);
+        let (held, waited) =
+            (self.weight("convoy", "held", "guilty")?, self.truth("convoy", "waited")?);
         ensure!(held > waited / 2.0 && held < waited, "the holder gets {held} of {waited}");
         within(
             "the whole machine, compute_long",

@@ -13,7 +13,7 @@ use crate::{cargo, output_of, root};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Optimising these takes minutes.
 const LARGE_CRATES: [&str; 6] = ["analysis", "binary", "capture", "format", "lab", "render"];
-const SMALL_CRATES: [&str; 3] = ["agent", "stream", "wire"];
+const SMALL_CRATES: [&str; 4] = ["agent", "marks", "stream", "wire"];
 
 pub(crate) fn run() -> anyhow::Result<()> {
     from_packages()?;
@@ -25,15 +25,25 @@ pub(crate) fn run() -> anyhow::Result<()> {
 fn quick_cargo() -> Command {
     let mut cargo = cargo();
     cargo.env("CARGO_TARGET_DIR", root().join("target"));
-    cargo.args(LARGE_CRATES.map(|name| format!("--config=profile.dev.package.dwell-{name}.opt-level=0")));
+    cargo.args(
+        LARGE_CRATES.map(|name| format!("--config=profile.dev.package.dwell-{name}.opt-level=0")),
+    );
     cargo
 }
 
 fn from_packages() -> anyhow::Result<()> {
     // A fresh directory: cargo would reuse the packages of an earlier run, since their versions are the same.
     let scratch = tempfile::tempdir()?;
-    for which in [["--package=dwell-stream", "--package=dwell-marks"], ["--workspace", "--no-verify"]] {
-        crate::run(cargo().args(["package", "--locked", "--quiet"]).args(which).arg("--target-dir").arg(scratch.path()))?;
+    for which in
+        [["--package=dwell-stream", "--package=dwell-marks"], ["--workspace", "--no-verify"]]
+    {
+        crate::run(
+            cargo()
+                .args(["package", "--locked", "--quiet"])
+                .args(which)
+                .arg("--target-dir")
+                .arg(scratch.path()),
+        )?;
     }
     let unpack = "for crate in package/*.crate; do tar -xmzf $crate; done";
     crate::run(Command::new("sh").args(["-ec", unpack]).current_dir(&scratch))?;
@@ -41,7 +51,8 @@ fn from_packages() -> anyhow::Result<()> {
     let workspace = fs::read_to_string(root().join("Cargo.toml"))?;
     let profiles = &workspace[workspace.find("[profile.").context("there are no profiles")?..];
     let folder = scratch.path().join(format!("dwell-{VERSION}"));
-    let mut manifest = fs::read_to_string(folder.join("Cargo.toml"))? + profiles + "[patch.crates-io]\n";
+    let mut manifest =
+        fs::read_to_string(folder.join("Cargo.toml"))? + profiles + "[patch.crates-io]\n";
     for name in LARGE_CRATES.into_iter().chain(SMALL_CRATES) {
         manifest += &format!("dwell-{name}.path = \"../dwell-{name}-{VERSION}\"\n");
     }
@@ -60,10 +71,14 @@ fn from_git() -> anyhow::Result<()> {
 fn try_out(binary: &Path) -> anyhow::Result<()> {
     let scratch = tempfile::tempdir()?;
     fs::write(scratch.path().join("stacks.folded"), "main;work 3\n")?;
-    let dwell = |arguments: &[&str]| output_of(Command::new(binary).args(arguments).current_dir(&scratch));
+    let dwell =
+        |arguments: &[&str]| output_of(Command::new(binary).args(arguments).current_dir(&scratch));
     dwell(&["import", "stacks.folded"])?;
     ensure!(dwell(&["report", "cpu"])?.contains("work"), "the installed dwell does not work");
     dwell(&["record", "--heap", "--", "ls"])?;
-    ensure!(dwell(&["report", "heap"])?.contains("malloc"), "the installed heap agent does not work");
+    ensure!(
+        dwell(&["report", "heap"])?.contains("malloc"),
+        "the installed heap agent does not work"
+    );
     Ok(())
 }

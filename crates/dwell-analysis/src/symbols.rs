@@ -164,8 +164,11 @@ impl Symbols {
     pub fn own_location(&self, charge: Charge) -> Location {
         let mut locations = self.locations(charge);
         let own = locations.clone().find(|location| location.is_own);
-own.or_else(|| locations.clone().find(|location| !self.functions[location.function].is_kernel)).or_else(|| locations.next())
-            .unwrap_or(self.locations[Placeholder::Unsampled as usize])
+        own.or_else(|| {
+            locations.clone().find(|location| !self.functions[location.function].is_kernel)
+        })
+        .or_else(|| locations.next())
+        .unwrap_or(self.locations[Placeholder::Unsampled as usize])
     }
 
     /// The function whose machine code was running.
@@ -211,11 +214,16 @@ own.or_else(|| locations.clone().find(|location| !self.functions[location.functi
     pub(crate) fn stacks_through(&self, marked: &[bool]) -> Vec<bool> {
         let is_cut_marked = marked[self.locations[Placeholder::ALL.len()].function];
         let mut through = Vec::with_capacity(self.stacks.len());
-        let is_marked = |frame: &Range<usize>| self.locations[frame.clone()].iter().any(|location| marked[location.function]);
-let marked_frames = Vec::from_iter(self.frames.iter().map(is_marked));
-for link in &self.stacks { through.push(marked_frames[link.frame.index()] || link.caller.map_or(is_cut_marked && link.ending.is_cut(), |caller| {
-                    through[caller.index()]
-                }),
+        let is_marked = |frame: &Range<usize>| {
+            self.locations[frame.clone()].iter().any(|location| marked[location.function])
+        };
+        let marked_frames = Vec::from_iter(self.frames.iter().map(is_marked));
+        for link in &self.stacks {
+            through.push(
+                marked_frames[link.frame.index()]
+                    || link.caller.map_or(is_cut_marked && link.ending.is_cut(), |caller| {
+                        through[caller.index()]
+                    }),
             );
         }
         through

@@ -235,4 +235,3 @@ pub(crate) fn unpacked_section<'a>(elf: &object::File<'a>, name: &str) -> Option
     let most = (packed.data.len() as u64).saturating_mul(MAX_SECTION_EXPANSION);
     (packed.uncompressed_size <= most).then(|| packed.decompress().ok())?
 }
-

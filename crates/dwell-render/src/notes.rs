@@ -88,7 +88,8 @@ pub fn warnings(profile: &Profile, quality: &Quality) -> Vec<String> {
     warnings.extend(quality.crowded_by.map(|own| {
         format!("The CPUs were full, and dwell itself used {} of their time, so the program ran slower than it does alone. A lower -F costs less.", duration(own))
     }));
-    if profile.is_polled() { warnings.push(COARSE.to_owned());
+    if profile.is_polled() {
+        warnings.push(COARSE.to_owned());
         warnings.extend(match quality.without_samples.as_slice() {
             _ if profile.setup().sampler == Sampler::None && profile.setup().scope == Scope::Attached => {
                 Some("Without perf events, CPU time has stacks only in a command that dwell starts.".to_owned())

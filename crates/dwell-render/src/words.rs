@@ -172,7 +172,10 @@ pub(crate) fn command(line: &str) -> String {
         return line.to_owned();
     }
     // What tells one run of a compiler from the next is in its operands.
-    let operands = line.split(' ').filter(|word| !word.starts_with('-')).filter_map(|word| word.rsplit('/').next());
+    let operands = line
+        .split(' ')
+        .filter(|word| !word.starts_with('-'))
+        .filter_map(|word| word.rsplit('/').next());
     Vec::from_iter(operands).join(" ").chars().take(COMMAND_CHARACTERS).chain(['…']).collect()
 }
 
@@ -262,6 +265,9 @@ mod tests {
     #[test]
     fn a_long_command_keeps_its_operands() {
         assert_eq!(command("/usr/bin/xz -9 logs/today"), "xz -9 logs/today");
-        assert_eq!(command("/bin/rustc --crate-name syn --edition=2021 /deps/syn/src/lib.rs"), "rustc syn lib.rs…");
+        assert_eq!(
+            command("/bin/rustc --crate-name syn --edition=2021 /deps/syn/src/lib.rs"),
+            "rustc syn lib.rs…"
+        );
     }
 }

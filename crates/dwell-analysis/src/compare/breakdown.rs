@@ -107,16 +107,19 @@ impl Breakdown {
             unnamed: BTreeMap::new(),
             program: program.map(|module| crate::symbols::file_name(&module.path)),
         };
-        let (mut items, mut by_charge) = (FxHashMap::<_, Estimate>::default(), FxHashMap::default());
+        let (mut items, mut by_charge) =
+            (FxHashMap::<_, Estimate>::default(), FxHashMap::default());
         for ((place, charge), estimate) in weights {
             let own = profile.symbols.own_location(place.faulted_in.map_or(charge, Charge::Stack));
-            *items.entry((Place { faulted_in: None, ..place }, own.function)).or_default() += estimate;
+            *items.entry((Place { faulted_in: None, ..place }, own.function)).or_default() +=
+                estimate;
             *by_charge.entry(charge).or_default() += estimate;
         }
         for ((place, function), estimate) in items {
             *breakdown.items.entry(item(profile, place, function)).or_default() += estimate;
         }
-        let (functions, sums) = (profile.symbols.functions(), own_and_inclusive(profile, by_charge));
+        let (functions, sums) =
+            (profile.symbols.functions(), own_and_inclusive(profile, by_charge));
         let build_ids: FxHashMap<String, &str> = modules
             .iter()
             .map(|module| (crate::symbols::file_name(&module.path), module.build_id.as_str()))
@@ -147,10 +150,19 @@ impl Breakdown {
 }
 
 /// By function. Those of one name count once in a stack.
-fn own_and_inclusive(profile: &Profile, weights: FxHashMap<Charge, Estimate>) -> FxHashMap<usize, [Estimate; 2]> {
+fn own_and_inclusive(
+    profile: &Profile,
+    weights: FxHashMap<Charge, Estimate>,
+) -> FxHashMap<usize, [Estimate; 2]> {
     let (functions, mut first_of_name) = (profile.symbols.functions(), FxHashMap::default());
-    let names = Vec::from_iter(functions.iter().enumerate().map(|(index, function)| *first_of_name.entry(&function.name).or_insert(index)));
-    let (mut last_counted_in, mut sums) = (vec![None; functions.len()], FxHashMap::<usize, [Estimate; 2]>::default());
+    let names = Vec::from_iter(
+        functions
+            .iter()
+            .enumerate()
+            .map(|(index, function)| *first_of_name.entry(&function.name).or_insert(index)),
+    );
+    let (mut last_counted_in, mut sums) =
+        (vec![None; functions.len()], FxHashMap::<usize, [Estimate; 2]>::default());
     for (charge, estimate) in weights {
         for (depth, location) in profile.symbols.locations(charge).enumerate() {
             let [own, inclusive] = sums.entry(location.function).or_default();
@@ -171,7 +183,9 @@ fn name_of(function: &Function) -> String {
 
 fn item(
     profile: &Profile,
-    Place { cause, phase, object, held, file, .. }: Place, function: usize) -> Item {
+    Place { cause, phase, object, held, file, .. }: Place,
+    function: usize,
+) -> Item {
     let object = object.map(|object| profile.objects.get(object));
     let name_if = |kinds: &[ResourceKind]| {
         object.filter(|object| kinds.contains(&object.kind)).map(|object| object.name.clone())
@@ -180,9 +194,7 @@ fn item(
     let lock = held.map(|lock| profile.objects.get(lock)).or(object.filter(|_| is_lock));
     Item {
         cause,
-        function: Some(name_of(
-            &profile.symbols.functions()[function],
-        )),
+        function: Some(name_of(&profile.symbols.functions()[function])),
         phase: phase.map(|phase| profile.phases().path(profile, phase).join("/")),
         file: file
             .map(|file| profile.file_name(file).to_owned())

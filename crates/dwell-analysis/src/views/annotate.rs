@@ -158,8 +158,9 @@ fn of_function<'a>(
     let (definitions, functions) = (&profile.definitions, profile.symbols.functions());
     let &Evidence { is_exact, user, other, ref patterns, ref beneath, .. } = evidence;
     let all_samples = evidence.landings.values().sum();
-    let in_function = evidence.landings.iter().filter(|&(&frame, _)| holder(profile, frame) == Some(function));
-let landings = blame::Landings::from_iter(in_function.map(|(&frame, &count)| (frame, count)));
+    let in_function =
+        evidence.landings.iter().filter(|&(&frame, _)| holder(profile, frame) == Some(function));
+    let landings = blame::Landings::from_iter(in_function.map(|(&frame, &count)| (frame, count)));
     let mut parts = Vec::from_iter(blame::by_body(&profile.bodies, definitions, &landings));
     let samples_of = |samples: &[(u64, u64)]| samples.iter().map(|(_, count)| count).sum::<u64>();
     parts.sort_by_key(|(_, samples)| std::cmp::Reverse(samples_of(samples)));

@@ -48,7 +48,8 @@ fn crowded_by(profile: &Profile) -> Option<Nanos> {
     let outcome = profile.outcome()?;
     let (own, capacity) = (outcome.recorder_cpu?, outcome.end.times(profile.setup.cpus?.into()));
     let used = own + outcome.user_time? + outcome.kernel_time?;
-    (own >= LEAST_CROWDING.max(capacity.scaled(1, 20)) && used >= capacity.scaled(9, 10)).then_some(own)
+    (own >= LEAST_CROWDING.max(capacity.scaled(1, 20)) && used >= capacity.scaled(9, 10))
+        .then_some(own)
 }
 
 fn without_samples(profile: &Profile) -> Vec<String> {
@@ -98,7 +99,7 @@ impl Quality {
                 .map(|(why, name)| (why, name.to_owned()))
                 .collect(),
             without_samples: without_samples(profile),
-crowded_by: crowded_by(profile),
+            crowded_by: crowded_by(profile),
             cpu_check: profile.comparable_cpu.zip(by_kernel).filter(|_| selection.is_whole),
             survivors: profile
                 .definitions

@@ -14,9 +14,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use dwell_format::FileAddress;
-use object::{
-    Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind,
-};
+use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind};
 use rustc_hash::FxHashMap;
 use typed_arena::Arena;
 
@@ -246,7 +244,10 @@ impl<'a> ModuleSymbols<'a> {
     fn stub_name(&self, address: FileAddress) -> Option<String> {
         let slot = arch::slot_of_stub(self.image, self.image.linkage_table_at(address)?, address);
         let import = slot.and_then(|slot| self.imports().get(&slot.0));
-        Some(format!("{}@plt", import.map_or_else(|| self.file_name.clone(), |name| demangle(name))))
+        Some(format!(
+            "{}@plt",
+            import.map_or_else(|| self.file_name.clone(), |name| demangle(name))
+        ))
     }
 
     /// The function that the loader puts into each GOT slot.

@@ -154,9 +154,8 @@ fn in_debug_frame(
 ) -> Option<(DebugFrame<Slice<'_>>, Entry<'_>)> {
     let bases = &image.cfi.bases;
     let (bytes, index) = image.cfi.debug_frame.get_or_init(|| {
-        let bytes = image
-            .elf()
-            .and_then(|elf| crate::image::unpacked_section(&elf, ".debug_frame"));
+        let bytes =
+            image.elf().and_then(|elf| crate::image::unpacked_section(&elf, ".debug_frame"));
         let bytes = bytes.unwrap_or_default().into_owned();
         let index = build_index(&DebugFrame::new(&bytes, NativeEndian), bases);
         (bytes, index)

@@ -40,7 +40,7 @@ pub(crate) struct Landings {
     modules: ByModule,
     listings: FxHashMap<(ModuleId, u64), Listing>,
     cached_instructions: usize,
- unpaid_bytes: usize,
+    unpaid_bytes: usize,
     named_data: FxHashMap<ModuleId, FxHashSet<FileAddress>>,
 }
 
@@ -57,7 +57,11 @@ impl Landings {
         landing(&mut self.modules, module, address);
     }
 
-    fn count_and_probe(&mut self, module: &Rc<LoadedModule>, address: FileAddress) -> Option<Probe> {
+    fn count_and_probe(
+        &mut self,
+        module: &Rc<LoadedModule>,
+        address: FileAddress,
+    ) -> Option<Probe> {
         let landing = landing(&mut self.modules, module, address)?;
         self.unpaid_bytes = self.unpaid_bytes.saturating_sub(DECODED_BYTES_PER_SAMPLE);
         if landing.samples < SAMPLES_BEFORE_PROBING || landing.is_probed {
@@ -87,9 +91,14 @@ impl Landings {
 }
 
 /// Counts one more sample there.
-fn landing<'a>(modules: &'a mut ByModule, module: &Rc<LoadedModule>, address: FileAddress) -> Option<&'a mut Landing> {
+fn landing<'a>(
+    modules: &'a mut ByModule,
+    module: &Rc<LoadedModule>,
+    address: FileAddress,
+) -> Option<&'a mut Landing> {
     module.table.as_ref().filter(|_| !module.is_agent())?;
-    let (_, landings) = modules.entry(module.id).or_insert_with(|| (Rc::clone(module), FxHashMap::default()));
+    let (_, landings) =
+        modules.entry(module.id).or_insert_with(|| (Rc::clone(module), FxHashMap::default()));
     let landing = landings.entry(address).or_default();
     landing.samples += 1;
     Some(landing)

@@ -225,7 +225,7 @@ pub fn record<W: Write + Send>(
             ..root
         });
         let own_cpu_before = sys::own_cpu_time();
-let started = subject.release();
+        let started = subject.release();
         if started.is_ok() {
             // Whatever holds this thread up counts as the program's time, and the listener may use the disk.
             if ThreadBuilder::new().spawn_scoped(scope, || listener.started()).is_err() {
@@ -237,7 +237,7 @@ let started = subject.release();
         }
         let (end, is_child_running) = (sys::now() - root.start, subject.is_child_running());
         let recorder_cpu = Some(sys::own_cpu_time() - own_cpu_before);
-shared.stop.store(true, Ordering::Release);
+        shared.stop.store(true, Ordering::Release);
         watcher.thread().unpark();
         let _ = watcher.join();
         drop(rings);
@@ -253,7 +253,7 @@ shared.stop.store(true, Ordering::Release);
         outcome.get_or_init(|| match (&reaped, &root.command) {
             (Ok(Some((status, usage))), Some(command)) => {
                 let totals = outcome_of(end, *status, usage, command.scheduler_totals.running);
-(Outcome { recorder_cpu, ..totals }, calls)
+                (Outcome { recorder_cpu, ..totals }, calls)
             }
             _ => (outlived, calls),
         });
@@ -295,6 +295,6 @@ pub(crate) fn outcome_of(
         forced_switches: Some(usage.ru_nivcsw as u64),
         disk_read_bytes: (usage.ru_inblock as u64).checked_mul(BLOCK_BYTES),
         disk_written_bytes: (usage.ru_oublock as u64).checked_mul(BLOCK_BYTES),
-recorder_cpu: None,
+        recorder_cpu: None,
     }
 }

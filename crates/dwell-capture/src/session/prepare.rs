@@ -22,7 +22,8 @@ use crate::{census, machine};
 
 /// The kernel's sampling timer is never set shorter than 10 µs.
 const FASTEST_CLOCK_HERTZ: u64 = 100_000;
-const FEW_DESCRIPTORS: &str = "dwell needs more open files than `ulimit -n` allows; raise its hard limit";
+const FEW_DESCRIPTORS: &str =
+    "dwell needs more open files than `ulimit -n` allows; raise its hard limit";
 const NEEDS_FULL: &str = "that needs the `full` access level; see `dwell doctor`";
 
 pub(super) struct Prepared {
@@ -247,7 +248,9 @@ fn open(
     loop {
         match plan.open(process) {
             Ok(streams) => return Ok(streams),
-            Err(StreamError::Open(error)) if error.raw_os_error() == Some(libc::EMFILE) => return Err(RecordError::Unsupported(FEW_DESCRIPTORS.into())),
+            Err(StreamError::Open(error)) if error.raw_os_error() == Some(libc::EMFILE) => {
+                return Err(RecordError::Unsupported(FEW_DESCRIPTORS.into()));
+            }
             Err(StreamError::Open(_)) if plan.pinpoints => plan.pinpoints = false,
             Err(StreamError::Open(_)) if plan.triggers.is_some() => plan.triggers = None,
             Err(StreamError::Open(error)) if plan.waking.take().is_some() => {

@@ -65,7 +65,8 @@ impl Default for ProcFiles {
         let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Self {
             open: FxHashMap::default(),
-            capacity: (unused_descriptors(limit).saturating_sub(SPARE_DESCRIPTORS) / 4).min(MAX_OPEN_FILES) as usize,
+            capacity: (unused_descriptors(limit).saturating_sub(SPARE_DESCRIPTORS) / 4)
+                .min(MAX_OPEN_FILES) as usize,
             buffer: vec![0; 16 << 10],
         }
     }
