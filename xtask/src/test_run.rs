@@ -39,9 +39,17 @@ const TIMED_MODULES: [&str; 25] = [
 /// More failures than this are no accident.
 const MOST_RETRIED: usize = 3;
 
+/// Installs while it builds, since neither keeps all cores busy.
+fn prepare() -> anyhow::Result<()> {
+    let mut build = cargo().args(["test", "--workspace", "--locked", "--no-run"]).spawn()?;
+    let installed =
+        packages::install(&packages::FOR_TESTS).and_then(|()| packages::install_readers());
+    ensure!(build.wait()?.success(), "the tests do not build");
+    installed
+}
+
 pub(crate) fn run(arguments: &[String]) -> anyhow::Result<()> {
-    packages::install(&packages::FOR_TESTS)?;
-    packages::install_readers()?;
+    prepare()?;
     let mut tests = cargo()
         .args(["test", "--workspace", "--locked", "--no-fail-fast"])
         .args(arguments)

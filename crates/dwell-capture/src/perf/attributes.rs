@@ -145,7 +145,14 @@ pub(crate) fn total(source: Source, with_kernel: bool) -> perf_event_attr {
     attributes
 }
 
-/// The same, for only the programs that descendants execute.
+/// Keeps each thread's copy of the event with that thread, which needs Linux 6.12. Otherwise the kernel swaps the
+/// copies of related threads at a switch, and takes a uprobe out of a process whose copies all name exited threads.
+pub(crate) fn unswapped(mut attributes: perf_event_attr) -> perf_event_attr {
+    attributes.sample_type |= u64::from(PERF_SAMPLE_READ | PERF_SAMPLE_TID);
+    attributes
+}
+
+/// The same as `total`, for only the programs that descendants execute.
 pub(crate) fn total_of_programs(source: Source) -> perf_event_attr {
     let mut attributes = total(source, false);
     attributes.set_disabled(1);

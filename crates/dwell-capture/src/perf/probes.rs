@@ -19,6 +19,7 @@ use super::tracefs::Tracefs;
 use crate::sys::event::Event;
 
 const GROUP_PREFIX: &str = "dwell_";
+const MAY_MISS_CALLS: &str = "Before Linux 6.12, the kernel can drop a probe from a process when one of its threads exits, so the counts of calls may be too low.";
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ProbeError {
@@ -53,6 +54,7 @@ pub(crate) struct Probes {
     /// How many of the targets have a definition in tracefs.
     defined: usize,
     events: Vec<Event>,
+    may_miss_calls: bool,
 }
 
 impl Probes {
@@ -62,8 +64,13 @@ impl Probes {
             .into_iter()
             .map(|wanted| find(wanted, program));
         let targets = targets.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect();
-        let mut probes =
-            Self { tracefs: Tracefs::open()?, targets, defined: 0, events: Vec::new() };
+        let mut probes = Self {
+            tracefs: Tracefs::open()?,
+            targets,
+            defined: 0,
+            events: Vec::new(),
+            may_miss_calls: false,
+        };
         probes.remove_abandoned();
         for (number, Target { file, entry, .. }) in probes.targets.iter().enumerate() {
             // A definition cannot have a space in its path.
@@ -84,7 +91,12 @@ impl Probes {
     pub(crate) fn attach(&mut self, process: Pid) -> Result<(), ProbeError> {
         for number in 0..self.defined {
             let source = Source::tracepoint(self.tracefs.id(&name(number))?);
-            self.events.push(open_event(attributes::total(source, true), process, None)?);
+            let total = attributes::total(source, true);
+            let event = open_event(attributes::unswapped(total), process, None).or_else(|_| {
+                self.may_miss_calls = true;
+                open_event(total, process, None)
+            });
+            self.events.push(event?);
         }
         Ok(())
     }
@@ -92,6 +104,7 @@ impl Probes {
     pub(crate) fn notices(&self) -> impl Iterator<Item = String> {
         let looping = self.targets.iter().filter(|target| target.entry.is_loop_head);
         looping.map(|target| format!("{} loops back to its first instruction, so each turn of that loop counts as a call.", target.function))
+            .chain(self.may_miss_calls.then(|| MAY_MISS_CALLS.to_owned()))
     }
 
     pub(crate) fn finish(self) -> Vec<Calls> {

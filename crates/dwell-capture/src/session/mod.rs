@@ -161,7 +161,7 @@ pub fn record<W: Write + Send>(
     let mut notices = options.notices.clone();
     prepare::check_descriptors()?;
     let access = prepare::access(options)?;
-    let mut probes = prepare::probes(options, access, &mut notices)?;
+    let mut probes = prepare::probes(options, access)?;
     let channels = Channels::open(options, access, &mut notices)?;
     let signals = Signals::take_over()?;
     let mut subject = Subject::new(&options.target, &channels.variables(&signals), &signals)?;
@@ -179,6 +179,7 @@ pub fn record<W: Write + Send>(
         prepare::prepare(options, access, &subject, &channels, &layouts, &mut notices)?;
     if let Some((probes, pid)) = probes.as_mut().zip(subject.child()) {
         probes.attach(pid).map_err(prepare::cannot_count)?;
+        notices.extend(probes.notices());
     }
     let archive = Archive::create(out, setup.clone(), notices, options.reads_symbols)
         .map_err(RecordError::Output)?;

@@ -61,11 +61,7 @@ pub(super) fn check_descriptors() -> Result<(), RecordError> {
     }
 }
 
-pub(super) fn probes(
-    options: &Options,
-    access: Access,
-    notices: &mut Vec<String>,
-) -> Result<Option<Probes>, RecordError> {
+pub(super) fn probes(options: &Options, access: Access) -> Result<Option<Probes>, RecordError> {
     let Some(program) =
         options.target.command().first().filter(|_| !options.counted_functions.is_empty())
     else {
@@ -74,9 +70,7 @@ pub(super) fn probes(
     if access != Access::Full {
         return Err(cannot_count(NEEDS_FULL));
     }
-    let probes = Probes::define(&options.counted_functions, program).map_err(cannot_count)?;
-    notices.extend(probes.notices());
-    Ok(Some(probes))
+    Probes::define(&options.counted_functions, program).map(Some).map_err(cannot_count)
 }
 
 pub(super) fn cannot_count(why: impl std::fmt::Display) -> RecordError {

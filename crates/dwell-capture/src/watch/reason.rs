@@ -32,7 +32,7 @@ pub(super) fn of_call(task: Task, call: Sysno, arguments: [u64; 6], threads: &Th
     let on_descriptor = || descriptor::describe(task, arguments[0] as u32);
     match call {
         Sysno::futex => futex::describe(task, arguments, threads),
-        Sysno::futex_waitv => because(Cause::Futex),
+        Sysno::futex_waitv | Sysno::futex_wait => because(Cause::Futex),
         Sysno::nanosleep => Reason { timeout: after(arguments[0]), ..because(Cause::Timer) },
         Sysno::clock_nanosleep => {
             let timeout = match (arguments[0] as i32, arguments[1] as i32) {
@@ -66,7 +66,9 @@ pub(super) fn of_call(task: Task, call: Sysno, arguments: [u64; 6], threads: &Th
         Sysno::pselect6 => on_any(task, selected(task, arguments), after(arguments[4])),
         Sysno::epoll_pwait => epoll(after_millis(arguments[3])),
         Sysno::epoll_pwait2 => epoll(after(arguments[3])),
-        Sysno::sync | Sysno::msync | Sysno::io_getevents => because(Cause::Disk),
+        Sysno::sync | Sysno::msync | Sysno::io_getevents | Sysno::io_pgetevents => {
+            because(Cause::Disk)
+        }
         _ if takes_descriptor(call) => on_descriptor(),
         _ if Some(call) == arch::POLL => {
             on_any(task, polled(task, arguments), after_millis(arguments[2]))
@@ -153,9 +155,9 @@ fn polled(task: Task, [array, count, ..]: [u64; 6]) -> Vec<u32> {
     bytes.as_chunks().0.iter().filter_map(number).collect()
 }
 
-fn selected(task: Task, [count, readable, writable, ..]: [u64; 6]) -> Vec<u32> {
+fn selected(task: Task, [count, readable, writable, exceptional, ..]: [u64; 6]) -> Vec<u32> {
     let count = u64::from(count as u32).min(MAX_POLLED_DESCRIPTORS) as u32;
-    let sets = [readable, writable].map(|set| {
+    let sets = [readable, writable, exceptional].map(|set| {
         if set == 0 {
             Vec::new()
         } else {

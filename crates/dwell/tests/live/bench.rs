@@ -22,7 +22,8 @@ fn each_measure_has_its_own_verdict() {
     let [small, large] = [0, 1].map(|command| {
         number(&document["commands"][command]["peak_rss_bytes"]) / f64::from(1 << 20)
     });
-    assert!(small < 4.0 && (32.0..38.0).contains(&large), "{small} and {large} MiB");
+    // The small one is dwell's own size, which is larger in a test build.
+    assert!(small < 8.0 && (32.0..38.0).contains(&large), "{small} and {large} MiB");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::sync::OnceLock;
 
 use serde_json::Value;
 
@@ -138,8 +139,12 @@ impl Lab {
             skip("the `full` access level", "the tests do not run as root");
             return false;
         }
-        let doctor = self.dwell(user, &["doctor", "--json"]).output().unwrap().stdout;
-        let can = serde_json::from_slice::<Value>(&doctor).unwrap()["access"] != "basic";
+        static ANSWERS: [OnceLock<bool>; 2] = [const { OnceLock::new() }; 2];
+        let ask = || {
+            let doctor = self.dwell(user, &["doctor", "--json"]).output().unwrap().stdout;
+            serde_json::from_slice::<Value>(&doctor).unwrap()["access"] != "basic"
+        };
+        let can = !self.path("unconfined").exists() && *ANSWERS[user as usize].get_or_init(ask);
         if !can {
             skip(&format!("recording as {user:?}"), "the kernel refuses perf events");
         }

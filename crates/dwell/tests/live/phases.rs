@@ -162,7 +162,9 @@ fn marks_in_a_script_nest_and_leave_the_command_as_it_is() {
             lab.folded_with(&["--phase", "nap", "--metric", "path"]).through(&["sleep;sleep"])
                 > 2.0 * TENTH
         );
-        assert_eq!(phases["warnings"], json!([]));
+        // An unoptimised `dwell mark` has frames that outgrow the stack copy.
+        let mut warnings = phases["warnings"].as_array().unwrap().iter();
+        assert!(warnings.all(|warning| warning.to_string().contains("[cut]")), "{phases}");
     }
 }
 
