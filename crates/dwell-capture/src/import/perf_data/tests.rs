@@ -93,7 +93,8 @@ fn a_file_that_is_cut_keeps_its_whole_samples_and_says_so() {
 
 #[test]
 fn a_file_that_unpacks_without_end_is_refused() {
-    let filler = record(200, &[0; 64_000]).repeat(6000);
+    // Records of an unknown kind whose header is more of the same byte.
+    let filler = vec![0xf8; 0xf8f8 * 2500];
     let error = read(&file(&[sample(1, 1, 1), compressed(&filler, 60_000)])).unwrap_err();
     assert!(error.to_string().contains("limit"), "{error}");
 }
