@@ -71,6 +71,22 @@ FUNCTION __attribute__((noreturn)) void never_returns(void) {
 
 FUNCTION void ends_with_call(void) { never_returns(); }
 
+/* Each level is called through a pointer, and its frame still holds the return addresses of `recurse_briefly`. */
+FUNCTION void recurse_briefly(int depth) {
+    if (depth > 0) recurse_briefly(depth - 1);
+    NO_TAIL_CALL;
+}
+
+FUNCTION void over_stale_calls(int depth) {
+    void (*volatile next)(int) = over_stale_calls;
+    volatile char room[512];
+    room[0] = 0;
+    recurse_briefly(40);
+    if (depth > 0) next(depth - 1);
+    else plain();
+    (void)room[0];
+}
+
 int main(int argc, char **argv) {
     if (MODE("plain")) plain();
     if (MODE("signal")) interrupted(0);
@@ -81,6 +97,7 @@ int main(int argc, char **argv) {
     if (MODE("recursion")) first_caller(atoi(argv[2])), second_caller(atoi(argv[2]));
     if (MODE("untouched")) untouched_frame();
     if (MODE("dynamic-frame")) first_caller(3), sleep_on_dynamic_frame(argc * 1000);
+    if (MODE("stale-calls")) over_stale_calls(2);
     if (MODE("last-call")) ends_with_call();
     if (MODE("replace")) {
         CHECK(rename(argv[2], argv[0]) == 0);

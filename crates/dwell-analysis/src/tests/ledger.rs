@@ -251,3 +251,17 @@ proptest! {
         prop_assert!(wakeups::rows(&selection).is_ok() && syscalls::syscalls(&selection).is_ok());
     }
 }
+
+#[test]
+fn the_recorder_is_said_to_crowd_only_a_program_that_fills_the_cpus() {
+    for (cpus, expected) in [(2, Some(ms(900.0))), (4, None)] {
+        let mut script = Script::new(Access::Full);
+        script.process("orphan", None, 0.0);
+        script.setup.cpus = Some(cpus);
+        let nothing = Some(Nanos::ZERO);
+        (script.outcome.user_time, script.outcome.kernel_time) = (nothing, nothing);
+        script.outcome.recorder_cpu = Some(ms(900.0));
+        let profile = script.load(1000.0);
+        assert_eq!(crate::views::quality::Quality::of(&whole(&profile)).crowded_by, expected);
+    }
+}

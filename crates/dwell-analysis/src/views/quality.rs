@@ -47,7 +47,9 @@ const LEAST_CROWDING: Nanos = Nanos::from_millis(500);
 fn crowded_by(profile: &Profile) -> Option<Nanos> {
     let outcome = profile.outcome()?;
     let (own, capacity) = (outcome.recorder_cpu?, outcome.end.times(profile.setup.cpus?.into()));
-    let used = own + outcome.user_time? + outcome.kernel_time?;
+    // The kernel's totals lack the processes that nobody waited for.
+    let in_ledger = profile.threads.iter().map(|thread| thread.running_in(thread.life)).sum::<Nanos>();
+    let used = own + in_ledger.max(outcome.user_time? + outcome.kernel_time?);
     (own >= LEAST_CROWDING.max(capacity.scaled(1, 20)) && used >= capacity.scaled(9, 10))
         .then_some(own)
 }

@@ -17,7 +17,7 @@ use dwell_format::{Ending, FileAddress, RuntimeAddress};
 use memory::{Memory, StackCopy};
 use registers::Registers;
 use rule::StepError;
-use search::Callee;
+use search::{Callee, Place};
 use table::UnwindTable;
 
 const MAX_FRAMES: usize = 4096;
@@ -191,7 +191,12 @@ impl Walk {
                 return Err(stop(Ending::OutOfStackCopy));
             }
             None => {
-                let callers = callee.callers(code, memory).into_iter().map(Guess::Caller);
+                let place = match (self.follows_call, self.searched) {
+                    (false, _) => Place::Interrupted,
+                    (true, false) => Place::Caller,
+                    (true, true) => Place::BeyondSearch,
+                };
+                let callers = callee.callers(code, memory, place).into_iter().map(Guess::Caller);
                 return Err((Ending::NoUnwindInfo, callers.collect()));
             }
         };

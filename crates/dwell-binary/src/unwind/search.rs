@@ -28,6 +28,20 @@ pub(super) struct Callee<'a> {
     pub(super) registers: &'a Registers,
 }
 
+/// How the walk came to a frame.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    Interrupted,
+    Caller,
+    /// A caller of frames that were searched for.
+    BeyondSearch,
+}
+
+fn lacks_rules(code: &impl AddressSpace, return_address: u64) -> bool {
+    let caller = code.code_at(RuntimeAddress(return_address.wrapping_sub(1)));
+    caller.is_some_and(|(table, address)| table.rule_at(address).is_none())
+}
+
 /// A saved return address without its signature.
 pub(super) fn unsigned(code: &impl AddressSpace, registers: &Registers, saved: u64) -> u64 {
     let mut readings =
@@ -108,7 +122,10 @@ impl Callee<'_> {
     ///
     /// Of all direct calls, the one whose target lies closest below the code is the likeliest to be
     /// the call of its function.
-    pub(super) fn callers(&self, code: &impl AddressSpace, memory: &impl Memory) -> Vec<Registers> {
+    ///
+    /// Among a whole program's functions without rules, a stale call would too often lie closest. There, a frame
+    /// that made a call is taken to have the record that the frame pointer points at.
+    pub(super) fn callers(&self, code: &impl AddressSpace, memory: &impl Memory, place: Place) -> Vec<Registers> {
         let Some(top) = self.registers.stack_pointer() else { return Vec::new() };
         let record = self.registers.frame_pointer().filter(|&record| record >= top);
         let by_record =
@@ -124,8 +141,17 @@ impl Callee<'_> {
         if let Some(caller) = by_record.filter(is_from_generated) {
             return vec![caller];
         }
+        let in_chain = by_record.filter(|caller| {
+            place == Place::BeyondSearch || caller.program_counter().is_some_and(|address| lacks_rules(code, address))
+        });
+        let reach = match (in_chain, place) {
+            (None, _) => MAX_ASSEMBLY_FRAME_SIZE,
+            // It may be before its `mov %rsp, %rbp`, or past its `pop %rbp`.
+            (Some(_), Place::Interrupted) => 2 * WORD,
+            (Some(caller), _) => return vec![caller],
+        };
         let record_slot = record.map(|record| record.saturating_add(WORD));
-        let nearby = (top..top.saturating_add(MAX_ASSEMBLY_FRAME_SIZE)).step_by(WORD as usize);
+        let nearby = (top..top.saturating_add(reach)).step_by(WORD as usize);
         let mut guesses: Vec<(u64, u64, u64)> = Vec::new();
         for slot in record_slot.into_iter().chain(nearby) {
             let Some(return_address) = memory.word_at(slot) else { continue };
@@ -144,11 +170,14 @@ impl Callee<'_> {
         let caller = |(_, slot, return_address): (u64, u64, u64)| {
             let frame_pointer = match Some(slot) == record_slot {
                 true => memory.word_at(slot - WORD),
-                false => self.registers.frame_pointer().filter(|_| slot == top),
+                false if slot == top || in_chain.is_some() => self.registers.frame_pointer(),
+                false => memory.word_at(slot - WORD).filter(|&next| {
+                    next > slot && lacks_rules(code, return_address) && records::caller(code, memory, self.registers, next).is_some()
+                }),
             };
             self.registers.at(return_address, slot.saturating_add(WORD), frame_pointer)
         };
-        guesses.into_iter().take(MAX_GUESSES).map(caller).collect()
+        guesses.into_iter().take(MAX_GUESSES).map(caller).chain(in_chain).collect()
     }
 
     /// The caller of code that has not saved its link register, as a PLT stub has not.

@@ -22,6 +22,7 @@ pub(super) const VIEW: View = View {
 };
 
 const ROWS: usize = 12;
+const LEAST_NOTABLE_EXCESS: u64 = 1 << 20;
 
 fn text(
     selection: &Selection<'_>,
@@ -89,6 +90,11 @@ fn text(
         bytes(read_elsewhere),
         bytes(written_elsewhere),
     ));
+    if io.disk_written > io.written.saturating_mul(2).max(LEAST_NOTABLE_EXCESS) {
+        screen.aside(
+            "Less may have been written to the disk: the kernel counts a whole folio of its cache, up to 2 MiB, each time that any of it is dirtied.",
+        );
+    }
     if io.usage().is_none() && io.disk_read > 0 {
         screen.aside(
             "For files of your own, `dwell record --cold PATH` shows the bytes from the disk, against those used.",

@@ -84,6 +84,8 @@ fn code_with_only_frame_pointers_or_only_debug_frames_unwinds() {
         lab.compile("stacks.c", "stacks", &[&["-fno-asynchronous-unwind-tables"], flags].concat());
         record(&lab, user, &["untouched"])
             .assert_reached("plain", &["_start", "main;untouched_frame;plain"]);
+        let callers = format!("main;{}plain", "over_stale_calls;".repeat(3));
+        record(&lab, user, &["stale-calls"]).assert_reached("plain", &["_start", &callers]);
     }
 }
 
