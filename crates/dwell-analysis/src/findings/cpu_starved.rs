@@ -50,8 +50,10 @@ fn find(inquiry: &Inquiry<'_, '_>) -> Vec<Finding> {
         profile.cpus_used.min(profile.setup.cpus.unwrap_or(u32::MAX)).max(1),
     );
     // What the recorder took is not another program's doing.
-    let recorder = profile.outcome().and_then(|outcome| Some(outcome.recorder_cpu?.share_of(outcome.end)));
-    let is_own_doing = running.share_of(elapsed) + recorder.unwrap_or(0.0) >= OWN_USE * f64::from(cpus);
+    let recorder =
+        profile.outcome().and_then(|outcome| Some(outcome.recorder_cpu?.share_of(outcome.end)));
+    let is_own_doing =
+        running.share_of(elapsed) + recorder.unwrap_or(0.0) >= OWN_USE * f64::from(cpus);
     // Recording the heap takes a CPU by itself.
     let is_others_doing =
         in_long_waits.share_of(runnable) >= OWN_USE && profile.setup.heap_interval.is_none();

@@ -48,7 +48,8 @@ fn crowded_by(profile: &Profile) -> Option<Nanos> {
     let outcome = profile.outcome()?;
     let (own, capacity) = (outcome.recorder_cpu?, outcome.end.times(profile.setup.cpus?.into()));
     // The kernel's totals lack the processes that nobody waited for.
-    let in_ledger = profile.threads.iter().map(|thread| thread.running_in(thread.life)).sum::<Nanos>();
+    let in_ledger =
+        profile.threads.iter().map(|thread| thread.running_in(thread.life)).sum::<Nanos>();
     let used = own + in_ledger.max(outcome.user_time? + outcome.kernel_time?);
     (own >= LEAST_CROWDING.max(capacity.scaled(1, 20)) && used >= capacity.scaled(9, 10))
         .then_some(own)

@@ -125,7 +125,12 @@ impl Callee<'_> {
     ///
     /// Among a whole program's functions without rules, a stale call would too often lie closest. There, a frame
     /// that made a call is taken to have the record that the frame pointer points at.
-    pub(super) fn callers(&self, code: &impl AddressSpace, memory: &impl Memory, place: Place) -> Vec<Registers> {
+    pub(super) fn callers(
+        &self,
+        code: &impl AddressSpace,
+        memory: &impl Memory,
+        place: Place,
+    ) -> Vec<Registers> {
         let Some(top) = self.registers.stack_pointer() else { return Vec::new() };
         let record = self.registers.frame_pointer().filter(|&record| record >= top);
         let by_record =
@@ -142,7 +147,8 @@ impl Callee<'_> {
             return vec![caller];
         }
         let in_chain = by_record.filter(|caller| {
-            place == Place::BeyondSearch || caller.program_counter().is_some_and(|address| lacks_rules(code, address))
+            place == Place::BeyondSearch
+                || caller.program_counter().is_some_and(|address| lacks_rules(code, address))
         });
         let reach = match (in_chain, place) {
             (None, _) => MAX_ASSEMBLY_FRAME_SIZE,
@@ -172,7 +178,9 @@ impl Callee<'_> {
                 true => memory.word_at(slot - WORD),
                 false if slot == top || in_chain.is_some() => self.registers.frame_pointer(),
                 false => memory.word_at(slot - WORD).filter(|&next| {
-                    next > slot && lacks_rules(code, return_address) && records::caller(code, memory, self.registers, next).is_some()
+                    next > slot
+                        && lacks_rules(code, return_address)
+                        && records::caller(code, memory, self.registers, next).is_some()
                 }),
             };
             self.registers.at(return_address, slot.saturating_add(WORD), frame_pointer)

@@ -22,6 +22,8 @@ const BYTES_WORTH_A_SCAN: u64 = 32 << 10;
 const MAX_DESCRIPTORS: usize = 256;
 /// Scanning a process's descriptors takes at most one part in this many of the time.
 const SCAN_SHARE: u64 = 40;
+/// The same holds for all processes together, once they are this far ahead of their share.
+const SCAN_CREDIT: Nanos = Nanos::from_millis(200);
 
 #[derive(Default)]
 struct Counted {
@@ -56,6 +58,7 @@ pub(super) struct Transfers {
     processes: FxHashMap<Pid, Process>,
     /// Threads to read at the next chance, since they are moving much.
     busy: Vec<Task>,
+    scans_paid_at: Nanos,
 }
 
 impl Transfers {
@@ -93,9 +96,13 @@ impl Transfers {
             self.busy.extend(Some(task).filter(|task| !self.busy.contains(task)));
         }
         let process = self.processes.entry(task.pid).or_default();
-        if process.pools.iter().sum::<u64>() >= BYTES_WORTH_A_SCAN && now >= process.next_scan {
+        if process.pools.iter().sum::<u64>() >= BYTES_WORTH_A_SCAN
+            && now >= process.next_scan.max(self.scans_paid_at - SCAN_CREDIT)
+        {
             process.share_out(open_files(task), task, report);
-            process.next_scan = now + (sys::now() - now).times(SCAN_SHARE);
+            let price = (sys::now() - now).times(SCAN_SHARE);
+            process.next_scan = now + price;
+            self.scans_paid_at = self.scans_paid_at.max(now) + price;
         }
     }
 
