@@ -25,6 +25,7 @@ export function openCode(stacks, label) {
 /** @param {Stacks} stacks */
 export function connectCode(stacks) {
   const dialog = find("#code", HTMLDialogElement);
+  find("#code-hint", HTMLElement).hidden = stacks.recording.code.length === 0;
   dialog.addEventListener("close", () => choose({ code: [] }));
   dialog.addEventListener("click", ({ target }) => target === dialog && dialog.close());
   watch(["code"], () => {

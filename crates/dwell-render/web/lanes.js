@@ -9,6 +9,9 @@ import { view } from "./view.js";
 /** @import { Scale } from "./timeline.js" */
 
 const UNGROUPED_LANES = 12;
+const BUSY_SHARE = 0.01;
+/** The first so many of `SHADES` are on a CPU. */
+const RUNNING_SHADES = 3;
 const LANE_HEIGHT = 22;
 const THINNEST_LANE = 6;
 /** A group's rows get thinner to stay within this. */
@@ -32,6 +35,15 @@ class CellList {
     this.lengths = numbers(cells.lengths);
     this.details = numbers(cells.details);
     this.shares = cells.shares.map(numbers);
+  }
+
+  /** @param {number} count */
+  runningByLane(count) {
+    const times = new Float64Array(count);
+    for (const shares of this.shares.slice(0, RUNNING_SHADES)) {
+      this.lanes.forEach((lane, cell) => (times[lane] += (this.lengths[cell] * shares[cell]) / 255));
+    }
+    return times;
   }
 
   /**
@@ -82,7 +94,11 @@ export class Lanes {
     this.path = new CellList(recording, recording.pathCells);
     const isGrouped = lanes.length > UNGROUPED_LANES;
     const byName = Map.groupBy(lanes.keys(), (lane) => (isGrouped ? laneName(lanes[lane]).replaceAll(/\d+$/g, "#") : String(lane)));
-    for (const [pattern, members] of byName) {
+    // The groups that did the work come first, so that they are in sight.
+    const running = this.cells.runningByLane(lanes.length);
+    const least = isGrouped ? BUSY_SHARE * running.reduce((sum, time) => sum + time, 0) : 0;
+    const rank = (/** @type {number[]} */ members) => Number(members.reduce((sum, lane) => sum + running[lane], 0) < least);
+    for (const [pattern, members] of [...byName].toSorted(([, a], [, b]) => rank(a) - rank(b))) {
       /** @type {number[]} */
       const rowEnds = [];
       const rows = members.map((lane) => {

@@ -127,14 +127,13 @@ pub fn best_changes(selection: &Selection<'_>) -> Option<Vec<(Target, Nanos)>> {
     let model = (selection.profile.switches() <= MOST_SWITCHES_UNASKED)
         .then(|| Model::new(selection))??;
     let path = Breakdown::of(Metric::Path, selection).ok()?;
+    let least = 2.0 * NOTABLE_GAIN * path.total();
     let largest = |name: fn(&Item) -> &Option<String>| {
         let mut sums: FxHashMap<&String, f64> = FxHashMap::default();
         path.items.iter().for_each(|(item, estimate)| {
             name(item).iter().for_each(|name| *sums.entry(name).or_default() += estimate.weight)
         });
-        let mut sums = Vec::from_iter(
-            sums.into_iter().filter(|&(_, time)| time >= 2.0 * NOTABLE_GAIN * path.total()),
-        );
+        let mut sums = Vec::from_iter(sums.into_iter().filter(|&(_, time)| time >= least));
         sums.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(b.0)));
         sums.into_iter()
     };

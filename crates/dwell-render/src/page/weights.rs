@@ -217,13 +217,11 @@ impl Weights {
             }
             kept = kept.min(tree.nodes.len()) / 3;
         };
-        let (mut step, mut gridded) = (1, Vec::new());
-        for candidate in steps {
-            (step, gridded) = (candidate, on_grid(&rows, candidate));
-            if fits(&gridded) {
-                break;
-            }
-        }
+        // Fine grids cost the most, so a long recording starts from the coarsest.
+        let candidates = &steps[..if rows.len() <= MOST_ROWS { 1 } else { steps.len() }];
+        let grids = candidates.iter().rev().map(|&step| (step, on_grid(&rows, step)));
+        let fitting = grids.enumerate().take_while(|(tried, (_, grid))| *tried == 0 || fits(grid));
+        let (_, (step, gridded)) = fitting.last().unwrap_or_default();
         if step > 1 {
             notes.push(format!(
                 "This long recording is thinned: a selection snaps to steps of {}.",

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::lab::{Lab, number, text};
+use crate::lab::{Lab, assert_within, number, text};
 
 pub(crate) const VERSION_1: &[u8] = include_bytes!("../recordings/version-1.rec");
 /// With heap calls, phases, faults and transfers.
@@ -83,6 +83,24 @@ fn format_version_1_opens_whole_without_its_binaries() {
     figures
         .into_iter()
         .for_each(|(view, key, value)| assert_eq!(lab.report(&[view])[key], value, "{view} {key}"));
+}
+
+#[test]
+fn a_recording_from_aarch64_has_its_stacks_and_instructions() {
+    let lab = Lab::new();
+    fs::write(lab.path("dwell.rec"), include_bytes!("../recordings/version-1-aarch64.rec"))
+        .unwrap();
+    let summary = lab.report(&["summary"]);
+    assert_eq!((number(&summary["samples"]), number(&summary["complete_stacks"])), (337.0, 1.0));
+    // The specimen measured 250.2 ms.
+    assert_within(
+        1.0,
+        lab.folded("blocked").through(&["main", "sleep_long"]),
+        2.502e8,
+        "the sleep",
+    );
+    let listing = lab.stdout(&["annotate", "compute_long", "--all"]);
+    assert!(listing.contains("paciasp") && listing.contains("accuracy.c:9"), "{listing}");
 }
 
 #[test]
