@@ -52,7 +52,7 @@ pub(crate) fn run_all(seconds: &str) -> anyhow::Result<()> {
         fs::write(
             folder.join(format!("{name}.rs")),
             format!(
-                "{module}\nlibfuzzer_sys::fuzz_target!(|input: &[u8]| _ = parsers::{function}(input));\n"
+                "{module}\nlibfuzzer_sys::fuzz_target!(|input: &[u8]| {{ parsers::{function}(input); }});\n"
             ),
         )?;
     }
