@@ -108,7 +108,7 @@ fn link_large_binaries(stage: &Stage) -> anyhow::Result<()> {
     )?;
     let script = "gcc -g -c unit.c && echo 'int main() {}' > main.c && gcc -fuse-ld=mold main.c unit.o -o one
         for size in 100 1000; do
-            gcc -fuse-ld=mold main.c $(yes unit.o | head -n $((size * 1100000 / $(stat -c %s one)))) -o debug-$size
+            gcc -fuse-ld=mold main.c $(yes unit.o | head -n $((size * 1150000 / $(stat -c %s one)))) -o debug-$size
         done
         size -A debug-1000 | awk '/debug_/ { sum += $2 } END { exit sum < 1e9 }'";
     stage.time(stage.levels()[0], &["sh", "-ec", script]).map(drop)

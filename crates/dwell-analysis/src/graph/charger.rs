@@ -23,11 +23,13 @@ pub(crate) struct Stretch {
     pub(crate) span: Span,
     /// Replaces what the thread's timeline says.
     pub(crate) charged_to: Option<(Activity, Charge)>,
+    /// A hold counts once for each thread that waited through it.
+    pub(crate) count: u64,
 }
 
 impl Stretch {
     pub(crate) fn of(thread: ThreadId, span: Span) -> Self {
-        Self { thread, span, charged_to: None }
+        Self { thread, span, charged_to: None, count: 1 }
     }
 
     pub(crate) fn missing(
@@ -36,7 +38,10 @@ impl Stretch {
         activity: Activity,
         placeholder: Placeholder,
     ) -> Self {
-        Self { thread, span, charged_to: Some((activity, Charge::Missing(placeholder))) }
+        Self {
+            charged_to: Some((activity, Charge::Missing(placeholder))),
+            ..Self::of(thread, span)
+        }
     }
 }
 
@@ -99,7 +104,8 @@ impl<'a, G: Copy + Eq + Hash> Charger<'a, G> {
             ));
             let sums = self.sums.entry((group, stretch.thread, index)).or_default();
             if let Some(charged_to) = stretch.charged_to {
-                *sums.settled.entry(piece(span, charged_to)).or_default() += span.length();
+                *sums.settled.entry(piece(span, charged_to)).or_default() +=
+                    span.length().times(stretch.count);
                 continue;
             }
             let mut covered = Nanos::ZERO;
@@ -107,7 +113,7 @@ impl<'a, G: Copy + Eq + Hash> Charger<'a, G> {
                 let is_sampled = slice.pause.is_none() && matches!(slice.charge, Charge::Stack(_));
                 let sum = if is_short && is_sampled { &mut sums.pooled } else { &mut sums.settled };
                 *sum.entry(piece(slice.span, (slice.activity, slice.charge))).or_default() +=
-                    slice.span.length();
+                    slice.span.length().times(stretch.count);
                 covered += slice.span.length();
             });
             if covered < span.length() {
@@ -117,10 +123,10 @@ impl<'a, G: Copy + Eq + Hash> Charger<'a, G> {
                         span,
                         (Activity::Unknown, Charge::Missing(Placeholder::Unexplained)),
                     ))
-                    .or_default() += span.length() - covered;
+                    .or_default() += (span.length() - covered).times(stretch.count);
             }
             for sample in timeline.samples_in(span).iter().filter(|_| is_short) {
-                *sums.inside.entry((kept(sample.time), sample.stack)).or_default() += 1;
+                *sums.inside.entry((kept(sample.time), sample.stack)).or_default() += stretch.count;
             }
         }
     }

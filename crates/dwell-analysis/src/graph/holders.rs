@@ -6,6 +6,8 @@
 //! When a look finds a new owner, it is not known since when that thread has held the lock, and before
 //! that it ran innocent code. So the time since the last mark goes to its stack at the moment of the look.
 
+use std::ops::Range;
+
 use dwell_format::{Cause, Nanos, Span, ThreadId};
 use rustc_hash::FxHashMap;
 
@@ -27,7 +29,22 @@ struct Mark {
     is_inferred: bool,
 }
 
-/// A stretch of one wait, and what the lock's holder is known by.
+/// Where the time that a mark accounts for begins.
+#[derive(Clone, Copy)]
+enum Previous<'a> {
+    Mark(&'a Mark),
+    SleepOf(ThreadId),
+}
+
+struct Wait<'a> {
+    thread: ThreadId,
+    pause: &'a Pause,
+    lock: Lock,
+    /// The part that is selected.
+    wanted: Span,
+}
+
+/// A stretch of waiting, and what the lock's holder is known by.
 pub(crate) struct Held {
     pub(crate) lock: Lock,
     pub(crate) is_inferred: bool,
@@ -36,6 +53,8 @@ pub(crate) struct Held {
 pub(crate) struct Holders<'a> {
     profile: &'a Profile,
     marks: FxHashMap<Lock, Vec<Mark>>,
+    /// Positions in `marks`.
+    marks_by_holder: FxHashMap<(Lock, ThreadId), Vec<usize>>,
 }
 
 /// A thread that is idle on a condition variable contends for nothing.
@@ -91,54 +110,132 @@ impl<'a> Holders<'a> {
                 });
             }
         }
-        marks.values_mut().for_each(|marks| marks.sort_unstable());
-        Self { profile, marks }
+        let mut marks_by_holder: FxHashMap<_, Vec<usize>> = FxHashMap::default();
+        for (&lock, marks) in &mut marks {
+            marks.sort_unstable();
+            for (at, mark) in marks.iter().enumerate() {
+                marks_by_holder.entry((lock, mark.holder)).or_default().push(at);
+            }
+        }
+        Self { profile, marks, marks_by_holder }
     }
 
-    /// Passes on the holders' stretches that cover each selected wait. Their lengths add up to the waits'.
+    /// Passes on the holders' stretches that cover each selected wait. Their lengths, times their counts, add up to the waits'.
+    ///
+    /// The time between two marks is passed on once for all waits that cover it whole, or a queue of n threads would cost n².
     pub(crate) fn during_waits(
         &self,
         selection: &Selection<'_>,
         mut visit: impl FnMut(Held, Stretch),
     ) {
+        let mut shared: FxHashMap<Lock, Vec<Range<usize>>> = FxHashMap::default();
         for (window, pause, lock, wanted) in lock_waits(selection) {
-            let all = self.marks.get(&lock).map_or(&[][..], Vec::as_slice);
-            let up_to = |time| all.partition_point(|mark| mark.time <= time);
-            // Waits on unidentified locks of one kind say nothing about each other.
-            let first = up_to(if lock.1.is_some() { pause.start } else { pause.ready - Nanos(1) });
-            let marks = all.get(first..up_to(pause.ready)).unwrap_or_default();
-            let mut marks = marks.iter().filter(|mark| mark.holder != window.thread).peekable();
-            let unknown = |span| {
-                Stretch::missing(window.thread, span, Activity::Unknown, Placeholder::UnknownHolder)
-            };
-            if marks.peek().is_none() {
-                visit(Held { lock, is_inferred: false }, unknown(wanted));
+            let wait = Wait { thread: window.thread, pause, lock, wanted };
+            self.during_wait(&wait, shared.entry(lock).or_default(), &mut visit);
+        }
+        for (lock, ranges) in shared {
+            let marks = self.marks_of(lock);
+            let mut changes = vec![0_i64; marks.len() + 1];
+            for range in ranges {
+                changes[range.start] += 1;
+                changes[range.end] -= 1;
             }
-            let mut previous: Option<&Mark> = None;
-            while let Some(mark) = marks.next() {
-                let until = if marks.peek().is_some() { mark.time } else { pause.ready };
-                let span = Span::new(previous.map_or(pause.start, |previous| previous.time), until)
-                    .within(wanted);
-                let goes_on = previous
-                    .is_some_and(|previous| previous.holder == mark.holder && !previous.is_release);
-                let stretches = if goes_on {
-                    [Some(Stretch::of(mark.holder, span)), None]
-                } else if !mark.is_release {
-                    [Some(self.as_at(mark, span)), None]
-                } else {
-                    let holds_from = self.earliest_hold(mark.holder, lock, span);
-                    let before = Span::new(span.start, holds_from);
-                    let before = previous
-                        .map_or(unknown(before), |previous| Stretch::of(previous.holder, before));
-                    [Some(before), Some(Stretch::of(mark.holder, Span::new(holds_from, span.end)))]
-                };
-                for stretch in
-                    stretches.into_iter().flatten().filter(|stretch| !stretch.span.is_empty())
-                {
-                    visit(Held { lock, is_inferred: mark.is_inferred && !goes_on }, stretch);
+            let mut waits = 0;
+            for (pair, change) in marks.windows(2).zip(&changes[1..]) {
+                waits += change;
+                if let (1.., [previous, mark]) = (waits, pair) {
+                    let span = Span::new(previous.time, mark.time);
+                    self.up_to_mark(
+                        lock,
+                        Previous::Mark(previous),
+                        mark,
+                        span,
+                        &mut |held, stretch| {
+                            visit(held, Stretch { count: waits.unsigned_abs(), ..stretch })
+                        },
+                    );
                 }
-                previous = Some(mark);
             }
+        }
+    }
+
+    fn marks_of(&self, lock: Lock) -> &[Mark] {
+        self.marks.get(&lock).map_or(&[], Vec::as_slice)
+    }
+
+    /// Passes on what is particular to one wait, and leaves in `shared` the marks whose time it covers whole.
+    fn during_wait(
+        &self,
+        &Wait { thread, pause, lock, wanted }: &Wait<'_>,
+        shared: &mut Vec<Range<usize>>,
+        visit: &mut impl FnMut(Held, Stretch),
+    ) {
+        let marks = self.marks_of(lock);
+        let up_to = |time| marks.partition_point(|mark| mark.time <= time);
+        // Waits on unidentified locks of one kind say nothing about each other.
+        let first = up_to(if lock.1.is_some() { pause.start } else { pause.ready - Nanos(1) });
+        let Some(last) = (first..up_to(pause.ready)).rfind(|&at| marks[at].holder != thread) else {
+            return visit(Held { lock, is_inferred: false }, unknown_holder(thread, wanted));
+        };
+        let own = self.marks_by_holder.get(&(lock, thread)).map_or(&[][..], Vec::as_slice);
+        let inside = marks.partition_point(|mark| mark.time < wanted.start)..up_to(wanted.end);
+        let mut pass_on = |previous: Option<&Mark>, at: usize| {
+            let span = Span::new(
+                previous.map_or(pause.start, |previous| previous.time),
+                if at == last { pause.ready } else { marks[at].time },
+            );
+            self.up_to_mark(
+                lock,
+                previous.map_or(Previous::SleepOf(thread), Previous::Mark),
+                &marks[at],
+                span.within(wanted),
+                visit,
+            );
+        };
+        let (mut previous, mut at) = (None, first);
+        while at <= last {
+            if marks[at].holder == thread {
+                at += 1;
+                continue;
+            }
+            pass_on(previous, at);
+            let next_own = own.get(own.partition_point(|&own| own < at));
+            let run = at + 1..next_own.map_or(last, |&own| own.min(last)).max(at + 1);
+            let cut = [Some(inside.start), (!inside.is_empty()).then_some(inside.end)];
+            for edge in cut.into_iter().flatten().filter(|edge| run.contains(edge)) {
+                pass_on(Some(&marks[edge - 1]), edge);
+            }
+            let whole = run.start.max(inside.start + 1)..run.end.min(inside.end);
+            shared.extend((!whole.is_empty()).then_some(whole));
+            (previous, at) = (Some(&marks[run.end - 1]), run.end);
+        }
+    }
+
+    /// Passes on `span`, which `mark` accounts for.
+    fn up_to_mark(
+        &self,
+        lock: Lock,
+        previous: Previous<'_>,
+        mark: &Mark,
+        span: Span,
+        visit: &mut impl FnMut(Held, Stretch),
+    ) {
+        let goes_on = matches!(previous, Previous::Mark(previous) if previous.holder == mark.holder && !previous.is_release);
+        let stretches = if goes_on {
+            [Some(Stretch::of(mark.holder, span)), None]
+        } else if !mark.is_release {
+            [Some(self.as_at(mark, span)), None]
+        } else {
+            let holds_from = self.earliest_hold(mark.holder, lock, span);
+            let before = Span::new(span.start, holds_from);
+            let before = match previous {
+                Previous::Mark(previous) => Stretch::of(previous.holder, before),
+                Previous::SleepOf(waiter) => unknown_holder(waiter, before),
+            };
+            [Some(before), Some(Stretch::of(mark.holder, Span::new(holds_from, span.end)))]
+        };
+        for stretch in stretches.into_iter().flatten().filter(|stretch| !stretch.span.is_empty()) {
+            visit(Held { lock, is_inferred: mark.is_inferred && !goes_on }, stretch);
         }
     }
 
@@ -148,7 +245,7 @@ impl<'a> Holders<'a> {
         let moment = Span::new(mark.time, mark.time + Nanos(1));
         self.profile
             .slices(mark.holder, moment, |slice| charged_to = Some((slice.activity, slice.charge)));
-        Stretch { thread: mark.holder, span, charged_to }
+        Stretch { charged_to, ..Stretch::of(mark.holder, span) }
     }
 
     /// A thread cannot have held the lock before its birth, or while it slept waiting for that lock.
@@ -160,6 +257,10 @@ impl<'a> Holders<'a> {
             thread.pauses_in(span).iter().rfind(waits_for_it).map(|pause| pause.ready);
         waited_until.unwrap_or_default().max(thread.life.start).min(span.end).max(span.start)
     }
+}
+
+fn unknown_holder(waiter: ThreadId, span: Span) -> Stretch {
+    Stretch::missing(waiter, span, Activity::Unknown, Placeholder::UnknownHolder)
 }
 
 /// When each thread held a lock that another was waiting for.

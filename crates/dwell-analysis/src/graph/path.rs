@@ -187,7 +187,11 @@ impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
                 }) {
                     let span = Span::new(stopped.start, self.time);
                     let charged_to = Some((Activity::AwaitingCpu, self.profile.wait_stack(pause)));
-                    self.emit(Stretch { thread: self.thread.id, span, charged_to }, None, None);
+                    self.emit(
+                        Stretch { charged_to, ..Stretch::of(self.thread.id, span) },
+                        None,
+                        None,
+                    );
                 }
                 (self.thread, self.is_inferred, self.is_joined) =
                     (waker, !pause.has_wakeup, cause == Cause::Join);

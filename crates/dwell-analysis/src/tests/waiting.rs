@@ -3,6 +3,7 @@
 use dwell_format::*;
 
 use super::script::{Script, check, ms, whole};
+use crate::graph::holders::Holders;
 use crate::views::{locks, path, waits, wakeups};
 use crate::{Filter, Metric, Selection};
 
@@ -147,6 +148,31 @@ fn a_long_wait_is_charged_to_each_holder_in_turn() {
     script.sleep(third, "take;pthread_mutex_lock", Cause::Futex, 0.0, 12.0).resource = lock;
     script.wake(second, third, 12.0);
     check(&script.load(12.0), Metric::Held, &[("computes", 10.0), ("sleeps", 7.0)]);
+}
+
+#[test]
+fn a_long_queue_costs_no_more_than_its_length() {
+    const THREADS: u32 = 300;
+    let mut script = Script::new(Access::Full);
+    let mut holder = script.process("app", None, 0.0);
+    let (main, lock) = (holder, script.futex(holder, 0x100));
+    for turn in 0..THREADS {
+        let (next, released) = (script.thread(main, 0.0), f64::from(turn + 1));
+        script.sleep(holder, "holds", Cause::Timer, turn.into(), released);
+        script.sleep(next, "take", Cause::Mutex, 0.0, released).resource = lock;
+        script.wake(holder, next, released);
+        holder = next;
+    }
+    let profile = script.load(THREADS.into());
+    check(&profile, Metric::Held, &[("holds", f64::from(THREADS * (THREADS + 1) / 2))]);
+    let mut stretches = 0;
+    Holders::new(&profile).during_waits(&whole(&profile), |_, _| stretches += 1);
+    assert!(stretches <= 3 * THREADS, "{stretches}");
+
+    // From 10.5 to 11, 290 threads wait; then 289 and 288; and from 13 to 13.5, 287.
+    let filter = Filter { from: Some(ms(10.5)), to: Some(ms(13.5)), ..Filter::default() };
+    let table = Metric::Held.table(&Selection::new(&profile, &filter).unwrap()).unwrap();
+    assert_eq!(Nanos(table.total().total), ms(145.0 + 289.0 + 288.0 + 143.5));
 }
 
 #[test]

@@ -74,7 +74,7 @@ pub fn rows(selection: &Selection<'_>) -> Result<Vec<LockRow>, NoSuchData> {
     Holders::new(profile).during_waits(selection, |held, stretch| {
         charger.add(held.lock, &stretch);
         locks.entry(held.lock).or_default().inferred +=
-            if held.is_inferred { stretch.span.length() } else { Nanos::ZERO };
+            if held.is_inferred { stretch.span.length().times(stretch.count) } else { Nanos::ZERO };
     });
     charger.finish(|lock, part| {
         let sums = locks.entry(lock).or_default();
