@@ -10,6 +10,7 @@ use dwell_format::{
 use crate::blame::Bodies;
 use crate::graph::family::Family;
 use crate::graph::objects::{Objects, SeenWait};
+use crate::graph::releases::Releases;
 use crate::load::{Reading, Untimed};
 use crate::phases::Phases;
 use crate::symbols::Symbols;
@@ -51,6 +52,7 @@ pub struct Profile {
     pub(crate) data_accesses: Vec<DataAccess>,
     pub(crate) exact_samples: Vec<ExactSample>,
     pub(crate) phases: OnceLock<Phases>,
+    pub(crate) releases: OnceLock<Releases>,
 }
 
 /// How a thread is shown.
@@ -82,6 +84,10 @@ impl Profile {
 
     pub fn text(&self, id: StringId) -> &str {
         self.definitions.text(id)
+    }
+
+    pub(crate) fn releases(&self) -> &Releases {
+        self.releases.get_or_init(|| Releases::new(self))
     }
 
     pub fn corrects_skid(&self) -> bool {

@@ -6,4 +6,5 @@ pub(crate) mod holders;
 pub(crate) mod idle;
 pub(crate) mod objects;
 pub(crate) mod path;
+pub(crate) mod releases;
 pub(crate) mod wakers;

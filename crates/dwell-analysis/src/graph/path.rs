@@ -3,10 +3,14 @@
 //! The walk starts at the end and goes back along one thread. Where that thread was woken by another, it
 //! crosses to the waker; at a thread's birth, to its creator. A sleep that no recorded thread ended stays
 //! on the path itself. Every step moves back in time, so the steps add up to the elapsed time.
+//!
+//! While threads queue for a lock, the walk keeps to its holders: what one did before it took the lock delayed nobody.
 
 use dwell_format::{Cause, Nanos, Span, ThreadId};
 
 use super::charger::Stretch;
+use super::objects::ObjectId;
+use super::releases::{Release, awaited_lock};
 use crate::phases::Occurrence;
 use crate::profile::Profile;
 use crate::selection::Selection;
@@ -84,6 +88,16 @@ pub(crate) fn walk_from_exit<'a>(profile: &'a Profile, extent: Span, visit: impl
     }
 }
 
+/// The lock through which the walk came to its thread.
+#[derive(Clone, Copy)]
+struct Queue {
+    lock: ObjectId,
+    /// From then on, somebody was always waiting.
+    since: Nanos,
+    /// The thread took the lock after this.
+    earlier_release: Option<Release>,
+}
+
 struct Walk<'a, V> {
     profile: &'a Profile,
     thread: &'a Timeline,
@@ -93,6 +107,7 @@ struct Walk<'a, V> {
     /// Whether the thread was reached through a join, which waits for that thread and not its process.
     is_joined: bool,
     instant_crossings: u32,
+    queue: Option<Queue>,
     visit: V,
 }
 
@@ -106,6 +121,7 @@ impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
             is_inferred: false,
             is_joined: false,
             instant_crossings: 0,
+            queue: None,
             visit,
         }
     }
@@ -118,15 +134,20 @@ impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
                 self.leave_teardown(exit);
             } else if self.time <= thread.life.start || thread.life.is_empty() {
                 match self.profile.definitions[thread.id].creator {
-                    Some(creator) => self.thread = self.profile.thread(creator),
+                    Some(creator) => {
+                        (self.thread, self.queue) = (self.profile.thread(creator), None)
+                    }
                     None => self.unexplained_back_to(self.extent.start),
                 }
             } else {
                 let earlier = thread.pauses_in(Span::new(self.extent.start, self.time));
-                match earlier
+                let pause = earlier
                     .iter()
-                    .rfind(|pause| matches!(pause.kind, PauseKind::Asleep | PauseKind::Unknown))
-                {
+                    .rfind(|pause| matches!(pause.kind, PauseKind::Asleep | PauseKind::Unknown));
+                if self.leave_hold(pause) {
+                    continue;
+                }
+                match pause {
                     Some(pause) if pause.kind == PauseKind::Unknown => {
                         self.active_back_to(pause.end);
                         self.unexplained_back_to(pause.start);
@@ -136,6 +157,50 @@ impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
                 }
             }
         }
+    }
+
+    /// Goes back to where the thread can first have held the lock, and on to the waiter that it overtook.
+    /// Returns false if the thread's `last` pause is nearer, or is its own place in the queue.
+    fn leave_hold(&mut self, last: Option<&Pause>) -> bool {
+        let Some(queue) = &mut self.queue else { return false };
+        let is_done = |release: &mut Release| last.is_none_or(|pause| pause.start < release.time);
+        let Some(release) = queue.earlier_release.take_if(is_done) else { return false };
+        let (profile, lock) = (self.profile, queue.lock);
+        let is_queued = |pause: &Pause| awaited_lock(profile, pause) == Some(lock);
+        if last.is_some_and(|pause| {
+            pause.end >= release.time && (pause.kind == PauseKind::Unknown || is_queued(pause))
+        }) {
+            return false;
+        }
+        let awake = last.map_or(self.thread.life.start, |pause| pause.ready);
+        let (woken, taken) =
+            (profile.thread(release.woken), awake.max(release.time).min(self.time));
+        let next_sleep = (woken.pauses_in(Span::new(release.time, taken)).iter())
+            .find(|pause| pause.start >= release.time && pause.kind == PauseKind::Asleep);
+        // A wake-up comes after its release, so the thread can have taken the lock in between and slept with it.
+        let is_only_release = |sleep: &Pause| {
+            profile
+                .releases()
+                .before(lock, self.thread, Span::new(sleep.start, release.time))
+                .is_none()
+        };
+        if next_sleep.is_some_and(is_queued) && last.is_some_and(is_only_release) {
+            return false;
+        }
+        self.active_back_to(taken);
+        self.unexplained_back_to(next_sleep.map_or(woken.life.end, |sleep| sleep.start).min(taken));
+        self.thread = woken;
+        true
+    }
+
+    fn enter_queue(&mut self, pause: &Pause, holder: &Timeline) {
+        self.queue = awaited_lock(self.profile, pause).map(|lock| {
+            let known = self.queue.filter(|queue| queue.lock == lock);
+            let since = known.map_or(pause.start, |queue| queue.since.min(pause.start));
+            let earlier_release =
+                self.profile.releases().before(lock, holder, Span::new(since, self.time));
+            Queue { lock, since, earlier_release }
+        });
     }
 
     /// The thread that goes last may have no teardown left in which the walk would notice that.
@@ -163,7 +228,7 @@ impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
         });
         let (next, exit) = ender.unwrap_or((self.thread, exit));
         self.step_back_to(exit, Some((Activity::Exit, Placeholder::Exit)), None, None);
-        self.thread = next;
+        (self.thread, self.queue) = (next, None);
     }
 
     fn leave_sleep(&mut self, pause: &'a Pause) {
@@ -196,6 +261,7 @@ impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
                 (self.thread, self.is_inferred, self.is_joined) =
                     (waker, !pause.has_wakeup, cause == Cause::Join);
                 self.instant_crossings += 1;
+                self.enter_queue(pause, waker);
                 if cause == Cause::ChildExit {
                     self.enter_at_process_end();
                 }

@@ -247,6 +247,7 @@ impl Loader {
             bodies,
             reading,
             phases: Default::default(),
+            releases: Default::default(),
             definitions,
             start: setup.kept_length.map_or(Nanos::ZERO, |length| end - length),
             setup,

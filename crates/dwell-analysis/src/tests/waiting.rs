@@ -150,6 +150,39 @@ fn a_long_wait_is_charged_to_each_holder_in_turn() {
     check(&script.load(12.0), Metric::Held, &[("computes", 10.0), ("sleeps", 7.0)]);
 }
 
+/// Main waits for a lock from 1 to 20. Its first holder releases it at 10 to a waiter, which a newcomer overtakes.
+fn overtaken(before_taking: impl Fn(&mut Script, ThreadId)) -> Script {
+    let mut script = Script::new(Access::Full);
+    let main = script.process("app", None, 0.0);
+    let [first, waiter, newcomer] = [(); 3].map(|()| script.thread(main, 0.0));
+    let lock = script.futex(main, 0x100);
+    script.compute(first, "first_holds", 0, 10);
+    script.sleep(waiter, "take", Cause::Mutex, 0.5, 19.0).resource = lock;
+    script.wake(first, waiter, 10.0);
+    before_taking(&mut script, newcomer);
+    script.compute(newcomer, "newcomer_holds", 12, 20);
+    script.sleep(main, "take", Cause::Mutex, 1.0, 20.0).resource = lock;
+    script.wake(newcomer, main, 20.0);
+    script.exit(main, 20.0);
+    script
+}
+
+#[test]
+fn what_a_holder_did_before_it_took_the_lock_is_off_the_path() {
+    let slept =
+        overtaken(|script, thread| _ = script.sleep(thread, "rests", Cause::Timer, 0.0, 12.0));
+    let holds = [("first_holds", 10.0), ("newcomer_holds", 8.0)];
+    check(&slept.load(20.0), Metric::Path, &[holds[0], holds[1], ("take", 2.0)]);
+    let computed = overtaken(|script, thread| script.compute(thread, "prepares", 0, 12));
+    check(&computed.load(20.0), Metric::Path, &[holds[0], holds[1], ("prepares", 2.0)]);
+    let slept_holding = overtaken(|script, thread| {
+        script.compute(thread, "prepares", 0, 11);
+        script.sleep(thread, "rests", Cause::Timer, 11.0, 12.0);
+    });
+    let expected = [holds[0], holds[1], ("prepares", 1.0), ("rests", 1.0)];
+    check(&slept_holding.load(20.0), Metric::Path, &expected);
+}
+
 #[test]
 fn a_long_queue_costs_no_more_than_its_length() {
     const THREADS: u32 = 300;

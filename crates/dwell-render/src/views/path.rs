@@ -58,10 +58,14 @@ fn text(
 pub(super) fn causes_text(path: &Path, limit: usize, screen: &mut Screen) {
     let mut table = Table::new([Number(""), Number(""), Label(""), Name("")]);
     let (mut rest, mut unexplained) = (Nanos::ZERO, Nanos::ZERO);
+    let mut last_label = "unexplained";
     for (position, row) in path.causes.iter().enumerate() {
         if position >= limit || row.time.share_of(path.total) < NOTABLE_SHARE {
             *if is_explained(row.cause) { &mut rest } else { &mut unexplained } += row.time;
             continue;
+        }
+        if !is_explained(row.cause) {
+            last_label = "also unexplained";
         }
         let places = row.places.iter().filter(|(place, time)| {
             !place.function.starts_with('[') && time.share_of(row.time) >= 0.05
@@ -75,7 +79,7 @@ pub(super) fn causes_text(path: &Path, limit: usize, screen: &mut Screen) {
             places.join(", "),
         ]);
     }
-    for (time, name) in [(rest, "the rest"), (unexplained, "unexplained")]
+    for (time, name) in [(rest, "the rest"), (unexplained, last_label)]
         .into_iter()
         .filter(|&(time, _)| time > Nanos::ZERO)
     {

@@ -1,0 +1,59 @@
+//! The moments at which a lock was released to a waiter. Nobody else can have held it across one.
+
+use dwell_format::{Cause, Nanos, Span, ThreadId};
+use rustc_hash::FxHashMap;
+
+use super::objects::ObjectId;
+use crate::profile::Profile;
+use crate::timeline::{Pause, Timeline, Waker};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Release {
+    pub(crate) time: Nanos,
+    holder: Option<ThreadId>,
+    pub(crate) woken: ThreadId,
+}
+
+pub(crate) struct Releases(FxHashMap<ObjectId, Vec<Release>>);
+
+/// Locks on files and in the kernel are left out, since one name there can stand for several locks.
+pub(crate) fn awaited_lock(profile: &Profile, pause: &Pause) -> Option<ObjectId> {
+    profile.wait_of(pause).filter(|wait| matches!(wait.cause, Cause::Mutex | Cause::RwLock))?.object
+}
+
+impl Releases {
+    pub(crate) fn new(profile: &Profile) -> Self {
+        let mut locks: FxHashMap<ObjectId, Vec<Release>> = FxHashMap::default();
+        for thread in &profile.threads {
+            for pause in &thread.pauses {
+                let holder = match pause.waker {
+                    Waker::Thread(holder) => Some(holder),
+                    Waker::Unknown if pause.is_finished => None,
+                    _ => continue,
+                };
+                if let Some(lock) = awaited_lock(profile, pause) {
+                    let release = Release { time: pause.ready, holder, woken: thread.id };
+                    locks.entry(lock).or_default().push(release);
+                }
+            }
+        }
+        locks.values_mut().for_each(|releases| releases.sort_unstable());
+        Self(locks)
+    }
+
+    /// The last one inside `span` that `holder` cannot have made.
+    pub(crate) fn before(&self, lock: ObjectId, holder: &Timeline, span: Span) -> Option<Release> {
+        let releases = self.0.get(&lock)?;
+        let earlier = &releases[..releases.partition_point(|release| release.time < span.end)];
+        let mut inside = earlier.iter().rev().take_while(|release| release.time > span.start);
+        let was_asleep = |time| {
+            let pauses = holder.pauses_in(Span::new(time, time + Nanos(1)));
+            pauses.iter().any(|pause| time < pause.ready)
+        };
+        inside
+            .find(|release| {
+                release.holder.map_or_else(|| was_asleep(release.time), |by| by != holder.id)
+            })
+            .copied()
+    }
+}
