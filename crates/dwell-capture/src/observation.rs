@@ -100,6 +100,8 @@ pub(crate) enum Fact {
         count: u64,
     },
     Throttled,
+    /// There are so many threads that each is seldom read.
+    PolledSeldom,
 
     Asleep(Box<Sleep>),
     /// `/proc` refused to show what the thread waits in.

@@ -76,10 +76,11 @@ fn print_growth(stage: &Stage, name: &str, recorder_peaks: [f64; 2]) -> anyhow::
             .map(|(figure, view)| format!("{figure:.1}{unit} ({view})"))
             .unwrap_or_default()
     };
+    let file_size = |name| stage.path(name).metadata().map(|file| file.len() as f64 / 1e6);
     print_row(&[
         name.to_owned(),
         number(&stage.json(&["report", "--json", "-i", "large"])?["lost"]).to_string(),
-        format!("{:.1} MB", stage.path("large").metadata()?.len() as f64 / 1e6),
+        format!("{:.2} to {:.2} MB", file_size("small")?, file_size("large")?),
         format!("{:.0} to {:.0} MB", recorder_peaks[0], recorder_peaks[1]),
         most(" s", |_, large| large[0]),
         most(" MB", |_, large| large[1]),
@@ -117,14 +118,8 @@ fn link_large_binaries(stage: &Stage) -> anyhow::Result<()> {
 pub(super) fn tenfold(stage: &Stage) -> anyhow::Result<()> {
     print_heading("Scale", &COLUMNS);
     let level = stage.levels()[0];
-    stage.time(
-        level,
-        &[
-            "sh",
-            "-ec",
-            "gcc -O2 -g -pthread crowd.c -o crowd; gcc -O2 -g -pthread churn.c -o churn",
-        ],
-    )?;
+    stage.compile("crowd.c")?;
+    stage.time(level, &["gcc", "-O2", "-g", "-pthread", "churn.c", "-o", "churn"])?;
     link_large_binaries(stage)?;
     let cases = [
         ("2,000 threads", "./crowd {}", 200),

@@ -262,6 +262,10 @@ impl Converter {
                     LossKind::Samples | LossKind::Marks | LossKind::Heap | LossKind::Faults => {}
                 }
             }
+            Fact::PolledSeldom => self.notice(
+                "With this many threads, each was read only every 10 ms or less often. Their ends are partly unknown, and the critical path may well be wrong."
+                    .into(),
+            ),
             Fact::Throttled => self.notice(
                 "The kernel throttled sampling, so some CPU time has no stack. Try a lower -F."
                     .into(),

@@ -12,12 +12,16 @@ use crate::observation::SchedulerTotals;
 const LEAST_UNSEEN: Nanos = Nanos::from_micros(700);
 /// Totals that are further ahead of the clock are another thread's, which took this one's number.
 const MAX_DEBT: Nanos = Nanos::from_millis(20);
+/// The end of a thread that was last read longer before it than this is not guessed.
+const STALE_AFTER: Nanos = Nanos::from_millis(8);
 
 #[derive(Clone, Copy)]
 pub(super) struct Reading {
     pub(super) time: Nanos,
     pub(super) totals: SchedulerTotals,
     pub(super) is_asleep: bool,
+    /// The thread gave its own running time as it ended. That does not lag, but its waiting time is an old one.
+    pub(super) is_last: bool,
 }
 
 pub(super) struct Estimate {
@@ -70,6 +74,14 @@ impl Estimate {
             self.spend(if has_slept { State::Blocked } else { State::Runnable }, unseen, emit);
             self.sleeps = 0;
         }
+        if reading.is_last {
+            let state = match before.is_asleep {
+                _ if reading.time - before.time > STALE_AFTER => State::Unknown,
+                true => State::Blocked,
+                false => State::Runnable,
+            };
+            self.spend(state, reading.time - self.cursor - ran - waited, emit);
+        }
         self.spend(State::Runnable, waited, emit);
         self.enter(State::Running, emit);
         self.cursor += ran;
@@ -87,6 +99,8 @@ impl Estimate {
         let end = (self.last.time + (gone - self.last.time).scaled(1, 2)).max(self.cursor);
         if self.last.is_asleep {
             self.cursor = end;
+        } else if gone - self.last.time > STALE_AFTER {
+            self.spend(State::Unknown, end - self.cursor, emit);
         }
         self.enter(State::Running, emit);
         emit(State::Exited, end);
@@ -131,7 +145,32 @@ mod tests {
             totals.waiting_for_cpu += Nanos::from_micros(waiting);
             left -= running + asleep + waiting;
         }
-        Reading { time: Nanos::from_micros(time), totals, is_asleep }
+        Reading { time: Nanos::from_micros(time), totals, is_asleep, is_last: false }
+    }
+
+    #[test]
+    fn the_time_since_a_late_threads_last_reading_is_not_cpu_time() {
+        for (is_asleep, tells_its_time) in [(true, true), (false, true), (false, false)] {
+            let reading = |millis, running, is_asleep, is_last| Reading {
+                time: Nanos::from_millis(millis),
+                totals: SchedulerTotals {
+                    running: Nanos::from_millis(running),
+                    ..SchedulerTotals::default()
+                },
+                is_asleep,
+                is_last,
+            };
+            let (mut estimate, mut switches) =
+                (Estimate::new(reading(0, 0, is_asleep, false)), Vec::new());
+            let emit = &mut |state, since| switches.push((state, since));
+            if tells_its_time {
+                estimate.advance(reading(300, 2, false, true), |_| false, emit);
+            }
+            estimate.finish(Nanos::from_millis(300), emit);
+            let runs = switches.windows(2).filter(|pair| pair[0].0 == State::Running);
+            let ran: Nanos = runs.map(|pair| pair[1].1 - pair[0].1).sum();
+            assert_eq!(ran, Nanos::from_millis(if tells_its_time { 2 } else { 0 }));
+        }
     }
 
     #[test]
@@ -148,6 +187,7 @@ mod tests {
                 time: Nanos::ZERO,
                 totals: SchedulerTotals::default(),
                 is_asleep: false,
+                is_last: false,
             });
             let (mut switches, mut time) = (vec![(State::Runnable, Nanos::ZERO)], 0);
             while time < end {

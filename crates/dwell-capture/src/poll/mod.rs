@@ -24,6 +24,8 @@ use timer::{Lanes, News};
 const DORMANT_AFTER: Nanos = Nanos::from_millis(20);
 const ACTIVE_READS_PER_TICK: usize = 48;
 const DORMANT_READS_PER_TICK: usize = 24;
+/// A round of readings that takes this many ticks is told to the user.
+const LONG_ROUND: usize = 10;
 /// From a thread's last message to its end, without the freeing of its process's memory.
 const ENDING_TIME: Nanos = Nanos::from_micros(60);
 
@@ -56,6 +58,7 @@ pub(crate) struct Poller<'a> {
     turns: [VecDeque<(Tid, Nanos)>; 2],
     files: ProcFiles,
     polled_until: Nanos,
+    has_told_of_long_round: bool,
     out: Vec<Observation>,
 }
 
@@ -69,6 +72,7 @@ impl<'a> Poller<'a> {
             turns: Default::default(),
             files: ProcFiles::default(),
             polled_until: sys::now(),
+            has_told_of_long_round: false,
             out: Vec::new(),
         }
     }
@@ -87,7 +91,11 @@ impl<'a> Poller<'a> {
 
     fn adopt(&mut self, task: Task, first: SchedulerTotals, is_asleep: bool, start: Nanos) {
         let Some(stat) = self.files.stat(task) else { return };
-        self.insert(task, Reading { time: start, totals: first, is_asleep }, Program::default());
+        self.insert(
+            task,
+            Reading { time: start, totals: first, is_asleep, is_last: false },
+            Program::default(),
+        );
         let (Some(thread), Some(process)) =
             (self.threads.get_mut(&task.tid), self.processes.get_mut(&task.pid))
         else {
@@ -120,6 +128,15 @@ impl<'a> Poller<'a> {
         for (queue, most) in
             [ACTIVE_READS_PER_TICK, DORMANT_READS_PER_TICK].into_iter().enumerate().rev()
         {
+            if self.turns[queue].len() >= LONG_ROUND * most
+                && !std::mem::replace(&mut self.has_told_of_long_round, true)
+            {
+                self.out.push(Observation {
+                    time: now,
+                    task: Task::default(),
+                    fact: Fact::PolledSeldom,
+                });
+            }
             for _ in 0..self.turns[queue].len().min(most) {
                 let is_current = |&(tid, born): &(Tid, Nanos)| {
                     self.threads.get(&tid).is_some_and(|thread| thread.born == born)
@@ -200,7 +217,11 @@ impl<'a> Poller<'a> {
                 let last = thread.estimate.last().totals;
                 let totals = SchedulerTotals { running, arrivals: last.arrivals + 1, ..last };
                 thread.is_ending = true;
-                thread.advance(Reading { time, totals, is_asleep: false }, time, &mut self.out);
+                thread.advance(
+                    Reading { time, totals, is_asleep: false, is_last: true },
+                    time,
+                    &mut self.out,
+                );
             }
             News::Other(fact)
                 if task == Task::default() || self.threads.contains_key(&task.tid) =>
@@ -224,7 +245,7 @@ impl<'a> Poller<'a> {
             time.max(self.threads.get(&creator.tid).map_or(Nanos::ZERO, |creator| creator.born));
         self.insert(
             task,
-            Reading { time, totals: SchedulerTotals::default(), is_asleep: false },
+            Reading { time, totals: SchedulerTotals::default(), is_asleep: false, is_last: false },
             program,
         );
         // The creator's own birth or exec may be dated as late as this.
@@ -287,7 +308,12 @@ impl<'a> Poller<'a> {
         thread.cpu = stat.processor.unwrap_or(0) as u32;
         if !(has_ended && thread.is_ending) {
             thread.advance(
-                Reading { time: sys::now(), totals, is_asleep: stat.state != 'R' && !has_ended },
+                Reading {
+                    time: sys::now(),
+                    totals,
+                    is_asleep: stat.state != 'R' && !has_ended,
+                    is_last: false,
+                },
                 now,
                 &mut self.out,
             );

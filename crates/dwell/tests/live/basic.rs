@@ -78,6 +78,17 @@ fn children_are_followed_through_fork_and_exec() {
 }
 
 #[test]
+fn threads_that_are_seldom_read_get_no_more_cpu_time_than_they_used() {
+    let lab = Lab::confined();
+    lab.compile("crowd.c", "crowd", &[]);
+    lab.record(Ordinary, &["./crowd", "1000"]);
+    let summary = lab.report(&["summary"]);
+    let cpus = std::thread::available_parallelism().unwrap().get() as f64;
+    assert!(cpu_in_ledger(&summary) < 1.2 * cpus * number(&summary["wall_ns"]), "{summary}");
+    assert!(summary["warnings"].to_string().contains("this many threads"), "{summary}");
+}
+
+#[test]
 fn a_mutex_has_its_holder() {
     let lab = Lab::confined();
     lab.compile("convoy.c", "convoy", &[]);
