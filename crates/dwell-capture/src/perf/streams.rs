@@ -27,6 +27,8 @@ const LARGEST_STACK_COPY: usize = 62 << 10;
 const SMALLEST_STACK_COPY: usize = 4 << 10;
 /// A sample takes the room of a full copy, so a smaller ring gets smaller copies.
 const SAMPLES_PER_RING: usize = 64;
+/// At a low rate fewer will do, if the ring lasts this long without being read.
+const RING_LASTS: Nanos = Nanos::from_millis(40);
 
 /// What the kernel takes for every thread on a CPU.
 pub(crate) const EVERY_PROCESS: Pid = Pid(u32::MAX);
@@ -97,8 +99,7 @@ impl Plan {
     }
 
     fn open_sized(&self, process: Pid, stack_ring: usize) -> Result<Vec<Stream>, StreamError> {
-        let copy_size =
-            (stack_ring / SAMPLES_PER_RING).clamp(SMALLEST_STACK_COPY, LARGEST_STACK_COPY) as u32;
+        let copy_size = stack_copy_size(stack_ring, self.samples_per_ring());
         let mut streams = Vec::new();
         for (position, &cpu) in self.cpus.iter().enumerate() {
             let mut scheduling = vec![(attributes::scheduling(), Role::Scheduling)];
@@ -116,7 +117,8 @@ impl Plan {
                     );
                 }
                 stacks.push((attributes::with_stacks(trigger, copy_size), Role::CpuStacks));
-                faults = self.fault_events(copy_size / FAULT_COPY_SHARE);
+                faults = self
+                    .fault_events(stack_copy_size(stack_ring, SAMPLES_PER_RING) / FAULT_COPY_SHARE);
             }
             if let Some(layout) = self.waking {
                 scheduling.push((attributes::every_hit(layout.id), Role::Wakings(layout)));
@@ -144,6 +146,15 @@ impl Plan {
         Ok(streams)
     }
 
+    fn samples_per_ring(&self) -> usize {
+        // Wakers' stacks share the ring, and have a rate of their own.
+        let period = self.period.filter(|_| self.waking.is_none());
+        let needed = period.and_then(|period| RING_LASTS.0.checked_div(period.0));
+        needed.map_or(SAMPLES_PER_RING, |needed| {
+            (needed as usize).clamp(SAMPLES_PER_RING / 2, SAMPLES_PER_RING)
+        })
+    }
+
     fn fault_events(&self, copy_size: u32) -> Vec<(perf_event_attr, Role)> {
         let event = |source, period, kind| {
             let copy_size = (kind != FaultKind::Minor).then_some(copy_size);
@@ -160,6 +171,11 @@ impl Plan {
             .chain(self.all_faults.then(|| event(Source::MINOR_FAULTS, 1, FaultKind::Minor)))
             .collect()
     }
+}
+
+/// The kernel takes only whole words.
+fn stack_copy_size(ring: usize, samples: usize) -> u32 {
+    (ring / samples).clamp(SMALLEST_STACK_COPY, LARGEST_STACK_COPY) as u32 & !7
 }
 
 impl Stream {
@@ -248,4 +264,28 @@ pub(crate) fn open_event(
             _ => Err(error),
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_ring_has_larger_copies_at_a_low_rate() {
+        let copy_size = |frequency: u64| {
+            let plan = Plan {
+                cpus: vec![0],
+                lockable_bytes: None,
+                with_kernel: false,
+                period: Some(Nanos(1_000_000_000 / frequency)),
+                triggers: None,
+                pinpoints: false,
+                all_faults: false,
+                waking: None,
+                syscalls: None,
+            };
+            stack_copy_size(2 << 20, plan.samples_per_ring())
+        };
+        assert_eq!([99, 999, 4999].map(copy_size), [62 << 10, 53_768, 32 << 10]);
+    }
 }
