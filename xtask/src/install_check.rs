@@ -34,9 +34,8 @@ fn quick_cargo() -> Command {
 fn from_packages() -> anyhow::Result<()> {
     // A fresh directory: cargo would reuse the packages of an earlier run, since their versions are the same.
     let scratch = tempfile::tempdir()?;
-    for which in
-        [["--package=dwell-stream", "--package=dwell-marks"], ["--workspace", "--no-verify"]]
-    {
+    let for_programs = ["--package=dwell-stream", "--package=dwell-wire", "--package=dwell-marks"];
+    for which in [for_programs.as_slice(), &["--workspace", "--no-verify"]] {
         crate::run(
             cargo()
                 .args(["package", "--locked", "--quiet"])
