@@ -227,8 +227,8 @@ impl Image {
     }
 }
 
-/// zlib cannot pack better than this, and zstd does so only with what is no debug info.
-const MAX_SECTION_EXPANSION: u64 = 1100;
+/// zlib cannot pack better than this, and zstd and xz do so only with what is no debug info.
+pub(crate) const MAX_SECTION_EXPANSION: u64 = 1100;
 
 pub(crate) fn unpacked_section<'a>(elf: &object::File<'a>, name: &str) -> Option<Cow<'a, [u8]>> {
     let packed = elf.section_by_name(name)?.compressed_data().ok()?;

@@ -1,13 +1,14 @@
 //! Finds the files that hold what was stripped from a module. Each is checked to belong to it.
 
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use object::{Object, ObjectSection};
 
-use crate::image::Image;
+use crate::image::{Image, MAX_SECTION_EXPANSION};
 
 const DEBUG_ROOT: &str = "usr/lib/debug";
 
@@ -93,10 +94,16 @@ pub(super) fn separate(
 
 /// The compressed symbol table in `.gnu_debugdata`.
 pub(super) fn embedded(module: &Image) -> Option<Image> {
-    let mut packed = module.elf()?.section_by_name(".gnu_debugdata")?.data().ok()?;
-    let mut unpacked = Vec::new();
-    lzma_rs::xz_decompress(&mut packed, &mut unpacked).ok()?;
-    Image::from_bytes(unpacked).ok()
+    let packed = module.elf()?.section_by_name(".gnu_debugdata")?.data().ok()?;
+    Image::from_bytes(unpack_xz(packed)?).ok()
+}
+
+fn unpack_xz(packed: &[u8]) -> Option<Vec<u8>> {
+    let most = (packed.len() as u64).saturating_mul(MAX_SECTION_EXPANSION);
+    let (mut reader, mut unpacked) =
+        (lzma_rust2::XzReader::new(packed, false).take(most), Vec::new());
+    reader.read_to_end(&mut unpacked).ok()?;
+    (reader.limit() > 0).then_some(unpacked)
 }
 
 /// The file into which dwz moved the DWARF that several modules share.

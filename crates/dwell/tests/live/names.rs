@@ -57,6 +57,12 @@ fn a_symbol_table_in_gnu_debugdata_is_found() {
     lab.tool("sh", &["-ec", script]);
     lab.record(user, &["./stacks", "plain"]);
     lab.folded("cpu").assert_reached("plain", &["_start", "main;plain"]);
+
+    let past_the_limit = "xz -d mini.xz; truncate -s 64M mini; xz -1 mini; objcopy --update-section .gnu_debugdata=mini.xz stacks";
+    lab.tool("sh", &["-ec", past_the_limit]);
+    lab.record(user, &["./stacks", "plain"]);
+    let hottest = rows(&lab.report(&["cpu"]))[0]["function"].to_string();
+    assert!(hottest.contains("stacks+0x"), "{hottest}");
 }
 
 #[test]
