@@ -13,7 +13,7 @@ use super::finding::{Costly, Figure, Finding, Kind, command};
 use super::teamwork::{self, Job, Jobs};
 use super::waste::Waste;
 use super::{cold_faults, fault_contention, lock_convoy, thread_handoff};
-use crate::graph::{LoopKind, needs_a_thread};
+use crate::graph::needs_a_thread;
 use crate::objects::is_lock;
 use crate::tally::Tally;
 use crate::timeline::Charge;
@@ -93,13 +93,12 @@ impl Worker {
             let cause = profile.likely_wait(sleep).map_or(Cause::Unknown, |wait| wait.cause);
             needs_a_thread(cause) && !is_lock(cause) && !is_for_lock(profile.wait_stack(sleep))
         });
-        let spins = profile.graph().loops.of(id).iter().filter(|one| {
-            let first = thread.samples_in(Span::new(one.span.start + Nanos(1), Nanos::MAX)).first();
-            one.kind == LoopKind::Spinning
-                && !first.is_some_and(|first| is_for_lock(Charge::Stack(first.stack)))
+        let spins = profile.graph().loops.spins(id, span).filter(|spin| {
+            let first = thread.samples_in(Span::new(spin.start + Nanos(1), Nanos::MAX)).first();
+            !first.is_some_and(|first| is_for_lock(Charge::Stack(first.stack)))
         });
         let gone = thread.exit.map(|exit| Span::new(exit, Nanos::MAX));
-        let idle = sleeps.map(|sleep| sleep.asleep()).chain(spins.map(|one| one.span)).chain(gone);
+        let idle = sleeps.map(|sleep| sleep.asleep()).chain(spins).chain(gone);
         let breaks = all_sleeps().map(|sleep| sleep.asleep());
         Self {
             samples: samples.collect(),
@@ -225,10 +224,8 @@ impl Team {
 /// No division of the work could save more than the time that the CPUs were free.
 fn most_to_gain(context: &Context<'_, '_>) -> Nanos {
     let (profile, extent) = (context.profile, context.selection.extent());
-    let working = profile.threads.iter().map(|thread| {
-        let spins = teamwork::spins(profile, thread.id, extent);
-        thread.running_in(extent) - spins.map(|spin| spin.within(extent).length()).sum()
-    });
+    let working =
+        profile.threads.iter().map(|thread| profile.graph().loops.work_in(thread, extent));
     extent.length() - working.sum::<Nanos>().scaled(1, profile.cpus_used.max(1).into())
 }
 

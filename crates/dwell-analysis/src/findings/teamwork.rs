@@ -6,7 +6,6 @@ use dwell_format::{Nanos, ProcessId, Span, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::context::{Context, Stacks};
-use crate::graph::LoopKind;
 use crate::profile::Profile;
 use crate::timeline::Charge;
 use crate::views::place;
@@ -53,17 +52,10 @@ pub(super) fn lacks_stacks(context: &Context<'_, '_>) -> Option<&'static str> {
         .then_some("needs CPU stacks")
 }
 
-/// Those of a thread's spins that overlap `span`.
-pub(super) fn spins(profile: &Profile, thread: ThreadId, span: Span) -> impl Iterator<Item = Span> {
-    let loops = profile.graph().loops.before(thread, span.end);
-    let loops = loops[loops.partition_point(|one| one.span.end <= span.start)..].iter();
-    loops.filter(|one| one.kind == LoopKind::Spinning).map(|one| one.span)
-}
-
 /// When a thread slept or only spun, as far as that overlaps `span`.
 pub(super) fn rests(profile: &Profile, thread: ThreadId, span: Span) -> Vec<Span> {
     let sleeps = profile.thread(thread).pauses_in(span).iter().map(|pause| pause.asleep());
-    spans::union(sleeps.chain(spins(profile, thread, span)))
+    spans::union(sleeps.chain(profile.graph().loops.spins(thread, span)))
 }
 
 /// Whether a few of the program's own functions have most of this time.

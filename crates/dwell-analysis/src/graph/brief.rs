@@ -3,7 +3,7 @@
 //! When A waits for a millisecond and B has run for a second, it would be a rare chance that B was done just then.
 //! More likely A asked B for something, or told it to stop, and what B did before that delayed nobody.
 
-use dwell_format::{Nanos, Span, ThreadId};
+use dwell_format::{Cause, Nanos, Span, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::edge::{Edge, EdgeKind, Edges, Evidence};
@@ -116,13 +116,16 @@ pub(super) fn mark(
 }
 
 /// A virtual machine's own thread delays the program only while that waits for it. So does a thread that polls for the
-/// waiter, and is met in one of its turns.
+/// waiter, and is met in one of its turns; and one that was in the way of a page fault or a read.
 fn is_for_an_aside(timelines: &Timelines, loops: &Loops, wait: &Wait) -> bool {
     let is_within_turn = |one: &Loop| {
         one.source.is_some_and(|it| it.thread == wait.waiter && it.time > wait.span.end)
             && one.period.is_some_and(|period| wait.span.length() < period)
     };
+    let sleep = timelines.thread(wait.waiter).pauses.get(wait.index).filter(|_| !wait.is_loop);
+    let cause = sleep.and_then(|sleep| Some(timelines.likely_wait(sleep)?.cause));
     timelines.is_housekeeper(wait.waker) && !timelines.is_housekeeper(wait.waiter)
+        || matches!(cause, Some(Cause::PageFault | Cause::Disk))
         || loops.around(wait.waker, wait.span.end).is_some_and(is_within_turn)
 }
 

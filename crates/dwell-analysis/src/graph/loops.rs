@@ -1,8 +1,10 @@
 //! Waits that the kernel does not see as such: loops that go on until another thread has got somewhere.
 
 use dwell_format::{Nanos, Span, ThreadId};
+use tiny_sort::stable::sort_by_key;
 
 use super::edge::{EdgeKind, Evidence};
+use crate::timeline::Timeline;
 use crate::timelines::Timelines;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +60,7 @@ impl Loops {
             }
         }
         for loops in &mut waiting {
-            loops.sort_by_key(|one| one.span.start);
+            sort_by_key(loops, |one| one.span.start);
             loops.dedup_by(|inner, outer| inner.span.start < outer.span.end);
         }
         Self { waiting, until_told }
@@ -81,6 +83,19 @@ impl Loops {
     pub(crate) fn before(&self, thread: ThreadId, time: Nanos) -> &[Loop] {
         let loops = self.of(thread);
         &loops[..loops.partition_point(|one| one.span.start < time)]
+    }
+
+    /// Those of a thread's spins that overlap `span`.
+    pub(crate) fn spins(&self, thread: ThreadId, span: Span) -> impl Iterator<Item = Span> {
+        let loops = self.before(thread, span.end);
+        let loops = loops[loops.partition_point(|one| one.span.end <= span.start)..].iter();
+        loops.filter(|one| one.kind == LoopKind::Spinning).map(|one| one.span)
+    }
+
+    /// The thread's time on a CPU in `span`, without its spins.
+    pub(crate) fn work_in(&self, thread: &Timeline, span: Span) -> Nanos {
+        let spun = self.spins(thread.id, span).map(|spin| thread.running_in(spin.within(span)));
+        thread.running_in(span) - spun.sum()
     }
 
     /// Whether what the thread does at `time` is repeated for as long as the rest of the program takes.

@@ -113,10 +113,17 @@ impl Rests {
             let earlier = before(last_turn.start - slack).saturating_sub(before(whole.start));
             earlier as f64 * last_turn.length().share_of(whole.length()) <= MOST_CHANCE
         };
-        // A thread that rests after the loop's end can have ended it only if it was at work all through the last turn.
+        // A thread that rests after the loop's end can have ended it only if it was at work all through the last turn,
+        // or if a sleep that began turns before was over in that one.
         let is_in_time = |rest: &Rest| {
-            let awake = timelines.thread(rest.thread).awake_in(last_turn);
-            rest.time < last_turn.end || awake.share_of(last_turn.length()) >= 0.8
+            let other = timelines.thread(rest.thread);
+            let has_just_woken = other.sleep_at(last_turn.start).is_some_and(|sleep| {
+                sleep.ready + timelines.timing_error() <= last_turn.end
+                    && last_turn.length().share_of(sleep.length()) <= MOST_CHANCE
+            });
+            rest.time < last_turn.end
+                || other.awake_in(last_turn).share_of(last_turn.length()) >= 0.8
+                || has_just_woken
         };
         let own = timelines.thread(thread);
         let dies_with_it = |rest: &Rest| {

@@ -3,13 +3,14 @@
 //! A spin is known by its machine code, so it is found in a stripped library too, or by a runtime's function.
 
 use dwell_format::{FrameId, Nanos, Span, StackId};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::edge::{EdgeKind, Edges, Evidence};
 use super::loops::{Loop, LoopKind, Source};
 use super::rests::{Place, Rest, Rests};
 use crate::blame::Bodies;
 use crate::call_paths::CallPath;
+use crate::pause::Pause;
 use crate::runtimes::{self, Role};
 use crate::timeline::{Activity, Charge, Slice, Timeline};
 use crate::timelines::Timelines;
@@ -215,18 +216,10 @@ impl Spin<'_> {
             .pauses_in(Span::new(self.span.end, horizon))
             .iter()
             .find(|pause| pause.is_sleep());
-        let gives_up = |sleep: &&crate::pause::Pause| {
+        let gives_up = |sleep: &&Pause| {
             let between = Span::new(self.span.end + Nanos(1), sleep.start);
             thread.samples_in(between).is_empty() && thread.running_in(between) <= period.times(2)
         };
-        if let Some(sleep) = next_sleep.filter(gives_up).filter(|sleep| sleep.length() >= period) {
-            let edge = edges.of(thread, sleep);
-            let source = edge.likely_thread().map(|waker| Source {
-                kind: edge.kind,
-                ..Source::new(waker, sleep.ready, edge.evidence)
-            });
-            return (edge.kind != EdgeKind::Lock).then(|| spin(sleep.ready, source));
-        }
         // The spin ended before the thread's next sample, or its next sleep.
         let latest = [
             next_sample.map(|sample| sample.time),
@@ -240,6 +233,26 @@ impl Spin<'_> {
         let rested = rests.cause_of_end(timelines, thread.id, self.span, last_turn);
         let rested = rested
             .map(|rest| Source::new(rest.thread, rest.time.min(last_turn.end), Evidence::Inferred));
+        // A spin that another thread has ended may be followed at once by a different wait.
+        let is_other_wait = |sleep: &Pause| {
+            timelines.seen_wait(sleep).is_some()
+                && timelines.site_of(sleep) != Some(self.site)
+                && rested.is_some_and(|rested| {
+                    Some(rested.thread) != edges.of(thread, sleep).likely_thread()
+                        && rested.time <= sleep.start + timelines.timing_error()
+                })
+        };
+        if let Some(sleep) = next_sleep.filter(gives_up)
+            && sleep.length() >= period
+            && !is_other_wait(sleep)
+        {
+            let edge = edges.of(thread, sleep);
+            let source = edge.likely_thread().map(|waker| Source {
+                kind: edge.kind,
+                ..Source::new(waker, sleep.ready, edge.evidence)
+            });
+            return (edge.kind != EdgeKind::Lock).then(|| spin(sleep.ready, source));
+        }
         let source = match self.sign {
             Sign::Spinning if self.spun < period.times(SHORTEST_ASKING) => {
                 self.worker(timelines, spins, last_turn).or(rested)
@@ -273,8 +286,19 @@ impl Spin<'_> {
             samples.any(|sample| spins.is_spinning(Charge::Stack(sample.stack)))
         };
         let reach = Span::new(self.span.start - period, last_turn.end);
-        // Threads that spin for each other mostly both do at some time.
-        let other = working.max_by_key(|other| (is_like(other), work(other, reach), other.id))?;
+        let paths = timelines.symbols.call_paths();
+        let functions = |path| paths.outwards(path).map(|path| paths.function(path));
+        let callers = FxHashSet::from_iter(functions(self.site));
+        let runs_same_code = |other: &Timeline| {
+            let last = other.samples_in(reach).last();
+            last.is_some_and(|sample| {
+                functions(paths.of(sample.stack)).any(|function| callers.contains(&function))
+            })
+        };
+        // Threads that spin for each other mostly both do at some time, and have callers in common.
+        let other = working.max_by_key(|other| {
+            (is_like(other), runs_same_code(other), work(other, reach), other.id)
+        })?;
         Some(Source::new(other.id, self.span.end.min(other.life.end), Evidence::Inferred))
     }
 }

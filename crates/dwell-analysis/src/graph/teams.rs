@@ -33,6 +33,13 @@ pub(crate) fn main_functions(timelines: &Timelines, thread: &Timeline, span: Spa
     notable.map(|(_, (function, _))| function).collect()
 }
 
+/// Whether either of two threads, given by their main functions, is known for what the other does most.
+pub(crate) fn share_work(first: &[usize], second: &[usize]) -> bool {
+    let shares =
+        |own: &[usize], other: &[usize]| own.first().is_some_and(|main| other.contains(main));
+    shares(first, second) || shares(second, first)
+}
+
 impl Teams {
     pub(crate) fn new(timelines: &Timelines) -> Self {
         let of_thread = |thread: &Timeline| main_functions(timelines, thread, Span::ALL);
@@ -46,12 +53,8 @@ impl Teams {
         Self { functions, by_function }
     }
 
-    /// Whether either is known for what the other does most.
     pub(super) fn are_mates(&self, first: ThreadId, second: ThreadId) -> bool {
-        let [first, second] = [first, second].map(|thread| &self.functions[thread.index()]);
-        let shares =
-            |own: &[usize], other: &[usize]| own.first().is_some_and(|main| other.contains(main));
-        shares(first, second) || shares(second, first)
+        share_work(&self.functions[first.index()], &self.functions[second.index()])
     }
 
     /// Whether `other`, or any thread that is known for it, ran in `span` what this thread ran most then.

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use dwell_format::{Cause, Nanos, Span, ThreadId};
+use tiny_sort::stable::sort_by_key;
 
 use super::step::{PathCause, Step};
-use crate::graph::teams::main_functions;
+use crate::graph::teams::{main_functions, share_work};
 use crate::profile::Profile;
 use crate::spans;
 use crate::timeline::Timeline;
@@ -104,7 +105,7 @@ impl<'a> Doubts<'a> {
         let doubt = |((rival, reason), times)| Doubt { rival, reason, times: spans::union(times) };
         let mut doubts = Vec::from_iter(self.found.into_iter().map(doubt));
         doubts.retain(|doubt| !self.profile.is_housekeeper(doubt.rival));
-        doubts.sort_by_key(|doubt| Reverse(spans::length(&doubt.times)));
+        sort_by_key(&mut doubts, |doubt| Reverse(spans::length(&doubt.times)));
         doubts
     }
 }
@@ -126,7 +127,7 @@ pub(crate) fn busy_throughout(profile: &Profile, thread: ThreadId, span: Span) -
 }
 
 /// A thread that did other work beside the stretch, and was done shortly before its end.
-fn nearly_as_long(profile: &Profile, thread: ThreadId, span: Span) -> Option<ThreadId> {
+fn nearly_as_long<'a>(profile: &'a Profile, thread: ThreadId, span: Span) -> Option<ThreadId> {
     let ending =
         Span::new(span.end - Nanos((NEARLY * span.length().0 as f64) as u64), span.end + Nanos(1));
     let own = main_functions(profile, profile.thread(thread), span);
@@ -145,12 +146,13 @@ fn nearly_as_long(profile: &Profile, thread: ThreadId, span: Span) -> Option<Thr
         exits || wait.is_some_and(|sleep| profile.edge(other.id, sleep).waking_thread().is_some())
     };
     let does_other_work = |other: &&Timeline| {
-        main_functions(profile, other, span).first().is_some_and(|main| !own.contains(main))
+        let others = main_functions(profile, other, span);
+        !others.is_empty() && !share_work(&own, &others)
     };
     // The stages of a pipeline end together, however little one of them has to do.
-    let has_as_much_work = |other: &&Timeline| {
-        other.running_in(span).share_of(profile.thread(thread).running_in(span)) >= 1.0 - NEARLY
-    };
+    let work = |thread| profile.graph().loops.work_in(thread, span);
+    let own_work = work(profile.thread(thread));
+    let has_as_much_work = |&other: &&'a Timeline| work(other).share_of(own_work) >= 1.0 - NEARLY;
     let was_long = span.length() >= profile.clock.period_at(span.end).times(10);
     busy(profile, thread, span)
         .filter(|_| was_long)

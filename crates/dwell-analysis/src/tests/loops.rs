@@ -132,6 +132,84 @@ fn a_brief_hold_by_a_housekeeper_does_not_hand_it_the_run() {
 }
 
 #[test]
+fn a_thread_that_was_in_the_way_of_a_page_fault_has_only_that_time_on_the_path() {
+    let (mut script, main, trimmer) = two_threads(Access::Full);
+    script.compute(main, "work", 0, 98);
+    script.sleep(trimmer, "trim", Cause::Timer, 0.0, 97.0);
+    script.compute(trimmer, "trim", 97, 100);
+    script.sleep(main, "work", Cause::PageFault, 98.0, 100.0);
+    script.wake(trimmer, main, 100.0);
+    script.sleep(trimmer, "park", Cause::Condition, 100.0, 120.0);
+    script.compute(main, "work", 100, 120);
+    [main, trimmer].into_iter().for_each(|thread| _ = script.exit(thread, 120.0));
+    check(&script.load(120.0), Metric::Path, &[("work", 118.0), ("trim", 2.0)]);
+}
+
+#[test]
+fn a_poll_ends_at_a_flag_that_a_sleeper_sets_on_waking() {
+    let (mut script, main, other) = two_threads(Access::Full);
+    script.sleep(other, "pause", Cause::Timer, 0.0, 99.9);
+    script.exit(other, 100.2);
+    for turn in 0..100 {
+        let from = f64::from(turn);
+        script.sleep(main, "await", Cause::Timer, from, from + 1.0).timeout = Some(ms(1.0));
+    }
+    script.compute(main, "finish", 100, 120);
+    script.exit(main, 120.0);
+    let gain = ms(120.0) - predicted(&script.load(120.0), &["pause=50%"]);
+    assert!((ms(49.0)..=ms(50.0)).contains(&gain), "{gain:?}");
+}
+
+#[test]
+fn a_spin_is_not_part_of_another_wait_that_follows_it() {
+    let (mut script, main, worker) = two_threads(Access::Full);
+    let ticker = script.thread(main, 0.0);
+    tick(&mut script, ticker, "progress", 20, 6);
+    script.exit(ticker, 120.0);
+    script.compute(worker, "produce", 0, 104);
+    script.exit(worker, 104.5);
+    script.compute(main, "await;__sched_yield", 0, 104);
+    script.sleep(main, "stop", Cause::Join, 104.8, 120.0).target = Some(ticker);
+    script.exit(main, 120.0);
+    let profile = script.load(120.0);
+    assert_eq!(advice(&profile)[0], "produce");
+    assert_eq!(path::path(&whole(&profile), 1).unwrap().unexplained(), Nanos::ZERO);
+}
+
+/// Rounds of 20 ms, in which `light` is done after 13 and spins at a barrier.
+fn rounds(script: &mut Script, heavy: ThreadId, light: ThreadId) {
+    for start in (0..100).step_by(20) {
+        script.compute(heavy, "member;heavy", start, start + 20);
+        script.compute(light, "member;light", start, start + 13);
+        script.compute(light, "member;barrier;__sched_yield", start + 13, start + 20);
+    }
+}
+
+#[test]
+fn a_spin_is_for_a_thread_of_the_same_team_and_not_for_a_busy_stranger() {
+    let (mut script, main, heavy) = two_threads(Access::Full);
+    script.setup.cpus = Some(3);
+    let stranger = script.thread(main, 0.0);
+    rounds(&mut script, heavy, main);
+    script.sleep(heavy, "member;park", Cause::Condition, 104.0, 130.0);
+    script.compute(heavy, "member;heavy", 100, 104);
+    script.compute(stranger, "index", 0, 130);
+    script.compute(main, "finish", 100, 130);
+    [main, heavy, stranger].into_iter().for_each(|thread| _ = script.exit(thread, 130.0));
+    assert_eq!(advice(&script.load(130.0))[0], "heavy");
+}
+
+#[test]
+fn a_thread_that_spins_at_a_barrier_did_not_take_nearly_as_long() {
+    let (mut script, main, light) = two_threads(Access::Full);
+    rounds(&mut script, main, light);
+    script.exit(light, 100.0);
+    script.compute(main, "finish", 100, 102);
+    script.exit(main, 102.0);
+    assert_eq!(rivals(&script.load(102.0)), []);
+}
+
+#[test]
 fn polling_and_spinning_are_waits_for_the_thread_that_works_meanwhile() {
     for spins in [false, true] {
         let (mut script, main, worker) = two_threads(Access::Full);
