@@ -102,6 +102,24 @@ fn format_version_2_keeps_the_weights_of_its_samples() {
     assert_within(10.0, number(&annotated["cpu_ns"]), 6e8, "annotate");
 }
 
+/// Both are of a program that serves 20 requests. Each has a phase that frees 100,000 blocks of 24 bytes and leaks 1,000 bytes.
+/// The segments part its run, and a Python script follows it there.
+#[test]
+fn format_version_2_keeps_its_heap_digests_requests_and_segments() {
+    let lab = Lab::new();
+    let stored = |name| format!("{}/tests/recordings/{name}", env!("CARGO_MANIFEST_DIR"));
+    let [with_heap, segments] = ["version-2-heap.rec", "version-2-segments"].map(stored);
+    let report = |view, input| lab.report(&[view, "-i", input]);
+    let heap = report("heap", &with_heap);
+    let figures = ["allocs", "alloc_bytes", "leaked_bytes"].map(|key| number(&heap[key]));
+    assert_eq!(figures, [2_000_020.0, 48_020_000.0, 20_000.0]);
+    for input in [&with_heap, &segments] {
+        let (requests, phases) = (report("requests", input), report("phases", input));
+        assert!(requests["rows"][0]["count"] == 20 && phases["rows"][0]["count"] == 20, "{input}");
+    }
+    assert!(lab.stdout(&["report", "cpu", "-i", &segments]).contains("count.<locals>.<genexpr>"));
+}
+
 #[test]
 fn a_recording_from_aarch64_has_its_stacks_and_instructions() {
     let lab = Lab::new();
