@@ -2,6 +2,7 @@
 
 use dwell_format::{Nanos, Span};
 
+use crate::pause::PauseKind;
 use crate::selection::Selection;
 
 /// Fine enough to find a stretch of a thousandth of the run.
@@ -35,12 +36,21 @@ pub(crate) fn intervals(selection: &Selection<'_>) -> Vec<Interval> {
     for window in &selection.windows {
         let thread = selection.profile.thread(window.thread);
         let first = all.partition_point(|one| one.span.end <= window.span.start);
+        let mut pauses = thread.pauses_in(window.span);
         for one in all[first..].iter_mut().take_while(|one| one.span.start < window.span.end) {
-            let span = one.span.within(window.span);
-            one.running += thread.running_in(span);
-            let unknown = thread.unknown_in(span);
-            one.wanted += thread.awake_in(span) - unknown;
-            one.unknown += unknown;
+            let span = one.span.within(window.span).within(thread.life);
+            while pauses.first().is_some_and(|pause| pause.end <= span.start) {
+                pauses = &pauses[1..];
+            }
+            let (mut running, mut wanted) = (span.length(), span.length());
+            for pause in pauses.iter().take_while(|pause| pause.start < span.end) {
+                let length = Span::new(pause.start, pause.end).within(span).length();
+                let unknown = if pause.kind == PauseKind::Unknown { length } else { Nanos::ZERO };
+                running -= length;
+                wanted -= pause.asleep().within(span).length() + unknown;
+                one.unknown += unknown;
+            }
+            (one.running, one.wanted) = (one.running + running, one.wanted + wanted);
         }
     }
     all

@@ -149,9 +149,9 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Spilling<A> {
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        if let Some(mut store) = self.store_of(block, layout.size()) {
+        if let Some(store) = self.store_of(block, layout.size()) {
             // SAFETY: The caller is done with the block.
-            return unsafe { store.unmap(block) };
+            return unsafe { Store::unmap(store, block) };
         }
         self.count(layout.size(), 0);
         // SAFETY: The caller's promises are passed on.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
 use std::ptr::{self, NonNull};
+use std::sync::{Arc, MutexGuard};
 
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
@@ -23,7 +24,7 @@ struct Block {
 
 pub(crate) struct Store {
     folder: PathBuf,
-    file: Option<File>,
+    file: Option<Arc<File>>,
     next_offset: u64,
     /// By address.
     blocks: BTreeMap<usize, Block>,
@@ -45,7 +46,7 @@ impl Store {
 
     pub(crate) fn map(&mut self, size: usize) -> Option<NonNull<u8>> {
         if self.file.is_none() {
-            self.file = tempfile::tempfile_in(&self.folder).ok();
+            self.file = tempfile::tempfile_in(&self.folder).ok().map(Arc::new);
         }
         let room =
             (size as u64).checked_mul(ROOM_TO_GROW)?.checked_next_multiple_of(OFFSET_ALIGNMENT)?;
@@ -58,7 +59,7 @@ impl Store {
                 .ok()
         });
         let Some(address) = address else {
-            self.release(block, 0);
+            release(self.file.as_deref(), block, 0);
             return None;
         };
         self.next_offset = end;
@@ -77,17 +78,21 @@ impl Store {
             unsafe { mm::mremap(address.cast(), old.size, size, MremapFlags::MAYMOVE) }.ok()?;
         self.blocks.remove(&address.addr());
         self.blocks.insert(moved.expose_provenance(), new);
-        self.release(new, (size as u64).next_multiple_of(OFFSET_ALIGNMENT));
+        release(self.file.as_deref(), new, (size as u64).next_multiple_of(OFFSET_ALIGNMENT));
         NonNull::new(moved.cast())
     }
 
+    /// It lets go of the store first, since it may wait for the disk, and trimming must go on meanwhile.
+    ///
     /// # Safety
     /// The block must not be used again.
-    pub(crate) unsafe fn unmap(&mut self, address: *mut u8) {
-        if let Some(block) = self.blocks.remove(&address.addr()) {
+    pub(crate) unsafe fn unmap(mut store: MutexGuard<'_, Self>, address: *mut u8) {
+        let (block, file) = (store.blocks.remove(&address.addr()), store.file.clone());
+        drop(store);
+        if let Some(block) = block {
             // SAFETY: The block is one whole mapping.
             _ = unsafe { mm::munmap(address.cast(), block.size) };
-            self.release(block, 0);
+            release(file.as_deref(), block, 0);
         }
     }
 
@@ -106,16 +111,16 @@ impl Store {
     /// Without that, a full disk would kill the process at a write, and so would a limit on the size of files.
     fn reserve(&self, Block { offset, size, .. }: Block) -> Option<&File> {
         let (end, most) = (offset + size as u64, getrlimit(Resource::Fsize).current);
-        let file = self.file.as_ref().filter(|_| most.is_none_or(|most| end <= most))?;
+        let file = self.file.as_deref().filter(|_| most.is_none_or(|most| end <= most))?;
         fallocate(file, FallocateFlags::empty(), offset, size as u64).ok().map(|()| file)
     }
+}
 
-    /// Frees the disk space of a block's room, apart from its first `kept` bytes.
-    fn release(&self, Block { offset, room, .. }: Block, kept: u64) {
-        let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        if let Some(file) = self.file.as_ref().filter(|_| kept < room) {
-            _ = fallocate(file, hole, offset + kept, room - kept);
-        }
+/// Frees the disk space of a block's room, apart from its first `kept` bytes.
+fn release(file: Option<&File>, Block { offset, room, .. }: Block, kept: u64) {
+    let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    if let Some(file) = file.filter(|_| kept < room) {
+        _ = fallocate(file, hole, offset + kept, room - kept);
     }
 }
 

@@ -8,6 +8,7 @@ use dwell_format::{Ending, Nanos, Span, StackId};
 use crate::call_paths::CallPath;
 use crate::family;
 use crate::spans;
+use crate::tally::percentiles;
 use crate::timeline::Timeline;
 use crate::timelines::Timelines;
 
@@ -81,9 +82,7 @@ impl<'a> Cores<'a> {
         idle_site: CallPath,
         stretches: &[Span],
     ) -> Self {
-        let mut lengths = Vec::from_iter(stretches.iter().map(|stretch| stretch.length()));
-        lengths.sort_unstable();
-        let median = lengths.get(lengths.len().saturating_sub(1) / 2).copied().unwrap_or_default();
+        let (_, [median]) = percentiles(stretches.iter().map(|stretch| stretch.length()), [50]);
         let (longest_usual, has_light_turns) =
             (median.times(4).max(SHORTEST), median <= LIGHT_TURN);
         let (mut usual, mut exposure) = (Vec::new(), 0.0);

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use dwell_format::{Cause, Duty, Nanos, Span, StackId, ThreadId};
 use rustc_hash::FxHashMap;
+use tiny_sort::stable::sort_by_key;
 
 use crate::call_paths::CallPath;
 use crate::objects::SeenWait;
@@ -231,7 +232,7 @@ pub(super) fn find(timelines: &Timelines) -> Vec<(IdlePoint, Vec<ThreadId>)> {
     }
     let mut groups = Vec::from_iter(groups.into_values());
     groups.iter_mut().for_each(|group| group.sample(timelines));
-    groups.sort_by_key(|group| Reverse(group.work.len()));
+    sort_by_key(&mut groups, |group| Reverse(group.work.len()));
     for inner in 0..groups.len() {
         let mut outer = groups.iter().take(MOST_COMPARED);
         let encloses =

@@ -11,7 +11,7 @@ mod stretches;
 use dwell_format::{Nanos, Span, ThreadId};
 
 use crate::parallel;
-use crate::tally::percentile;
+use crate::tally::percentiles;
 use crate::timelines::Timelines;
 pub(crate) use idle_points::IdlePoint;
 pub(crate) use stretches::{Turn, Turns};
@@ -62,10 +62,9 @@ pub(crate) fn loops(timelines: &Timelines) -> Vec<ServingLoop> {
             (thread, Turns::new(timelines, thread, &idle_point, span, is_for_work))
         });
         let all = threads.iter().flat_map(|(_, turns)| &turns.all);
-        let mut lengths = Vec::from_iter(all.map(|turn| turn.span.length()));
-        lengths.sort_unstable();
-        let [median, ninetieth] = [50, 90].map(|it| percentile(&lengths, it).unwrap_or_default());
-        ServingLoop { idle_point, threads, median, ninetieth, count: lengths.len() }
+        let (count, [median, ninetieth]) =
+            percentiles(all.map(|turn| turn.span.length()), [50, 90]);
+        ServingLoop { idle_point, threads, median, ninetieth, count }
     };
     groups.into_iter().map(of_group).collect()
 }

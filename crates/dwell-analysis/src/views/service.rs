@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 
 use dwell_format::{Cause, Duty, Nanos, ProcessId, ThreadId};
 use rustc_hash::FxHashSet;
+use tiny_sort::stable::sort_by_key;
 
 use super::place::Place;
 pub use crate::cpu_use::Interval;
 use crate::profile::Profile;
 use crate::selection::Selection;
-use crate::tally::percentile;
+use crate::tally::percentiles;
 use crate::timeline::Charge;
 use crate::timelines::ThreadLabel;
 use crate::turns::{ServingLoop, Turn};
@@ -54,9 +55,8 @@ pub(crate) fn selected_turns<'s>(
 pub fn loops(selection: &Selection<'_>) -> Vec<LoopRow> {
     let profile = selection.profile;
     let row = |serving: &ServingLoop| {
-        let turns = selected_turns(selection, serving);
-        let mut lengths = Vec::from_iter(turns.map(|(_, turn)| turn.span.length()));
-        lengths.sort_unstable();
+        let lengths = selected_turns(selection, serving).map(|(_, turn)| turn.span.length());
+        let (turns, lengths) = percentiles(lengths, [50, 90, 99, 100]);
         let ([mut busy, mut lifetime, mut blurred], mut threads) = ([Nanos::ZERO; 3], Vec::new());
         for (thread, turns) in &serving.threads {
             let first = selection.windows.partition_point(|window| window.thread < *thread);
@@ -79,15 +79,15 @@ pub fn loops(selection: &Selection<'_>) -> Vec<LoopRow> {
             cause: point.cause,
             call: profile.call_slept_in(point.stack).map(|call| profile.text(call).to_owned()),
             place: Place::of(profile, Charge::Stack(point.stack)),
-            turns: lengths.len(),
-            lengths: [50, 90, 99, 100].map(|rank| percentile(&lengths, rank).unwrap_or_default()),
+            turns,
+            lengths,
             busy,
             lifetime,
             blurred,
         })
     };
     let mut rows = Vec::from_iter(profile.serving_loops().iter().filter_map(row));
-    rows.sort_by_key(|row| Reverse(row.busy));
+    sort_by_key(&mut rows, |row| Reverse(row.busy));
     rows
 }
 

@@ -24,13 +24,13 @@ pub(super) struct Symbol<'a> {
     file: &'a [u8],
 }
 
-impl Symbol<'_> {
+impl<'a> Symbol<'a> {
     pub(super) fn contains(&self, address: FileAddress) -> bool {
         address.0.wrapping_sub(self.address) < self.size
     }
 
     /// Orders the aliases of one address: `malloc` before `__libc_malloc` before `__GI___libc_malloc`.
-    fn alias_rank(&self) -> impl Ord {
+    fn alias_rank(&self) -> impl Ord + use<'a> {
         let underscores = self.name.iter().take_while(|&&byte| byte == b'_').count();
         // glibc keeps names such as `cfree` only as old versions, marked by a single @.
         let is_old_version = self.name.iter().filter(|&&byte| byte == b'@').count() == 1;
@@ -115,9 +115,10 @@ impl<'a> SymbolTable<'a> {
                 }
             }
         }
-        symbols.sort_unstable_by(|a, b| {
-            a.address.cmp(&b.address).then_with(|| a.alias_rank().cmp(&b.alias_rank()))
-        });
+        symbols.sort_unstable_by_key(|symbol| symbol.address);
+        for aliases in symbols.chunk_by_mut(|a, b| a.address == b.address) {
+            aliases.sort_by_cached_key(Symbol::alias_rank);
+        }
         let groups =
             symbols.chunk_by(|a, b| a.address == b.address).filter(|group| are_folded(group));
         let others = |group: &[Symbol<'a>]| {

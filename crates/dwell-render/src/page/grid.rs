@@ -170,7 +170,12 @@ impl Grid {
 
     /// Sorts the rows, and joins those of a place that can be.
     fn merge(&mut self) {
-        self.rows.sort_unstable();
+        let lane = |row: &Row| (row.part, row.thread);
+        // A copy of merged rows is in the order of its lanes already, and short lists sort much faster.
+        if !self.rows.is_sorted_by_key(lane) {
+            self.rows.sort_unstable_by_key(lane);
+        }
+        self.rows.chunk_by_mut(|a, b| lane(a) == lane(b)).for_each(<[Row]>::sort_unstable);
         self.rows.dedup_by(|next, kept| kept.absorb(next));
         self.rows.dedup_by(|next, kept| kept.unite(next));
         self.rows.shrink_to_fit();
