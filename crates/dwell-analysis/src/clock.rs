@@ -1,6 +1,7 @@
 //! The period of the sampling clock over time.
 
 use dwell_format::{ClockChange, Nanos, Span};
+use tiny_sort::stable::sort_by_key;
 
 /// Far above what dwell records, so that no file can make a sum of weights overflow.
 const MAX_WEIGHT: u64 = 1 << 20;
@@ -14,7 +15,7 @@ pub(crate) struct Clock {
 impl Clock {
     pub(crate) fn new(first: Nanos, changes: &[ClockChange]) -> Self {
         let mut changes = changes.to_vec();
-        changes.sort_by_key(|change| change.time);
+        sort_by_key(&mut changes, |change| change.time);
         Self { first, changes }
     }
 

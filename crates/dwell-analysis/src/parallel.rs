@@ -3,8 +3,10 @@
 //! A pool that steals work would not do. Stages are built under locks, and a thread that waits in such a pool takes
 //! up other tasks, which may be a caller's that want the same lock.
 
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread;
+
+use tiny_sort::stable::sort_by_key;
 
 /// Each call starts its own, and more would cost more to start than they gain.
 const MOST_THREADS: usize = 16;
@@ -20,17 +22,29 @@ pub(crate) fn map<T: Send, R: Send>(
     let items = items.into_iter();
     let wanted = items.size_hint().1.map_or(*THREADS, |count| count.min(*THREADS));
     let queue = Mutex::new(items.enumerate());
-    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
-    let drain = || Vec::from_iter(std::iter::from_fn(next).map(|(at, item)| (at, work(item))));
-    let mut results = thread::scope(|scope| {
-        // Where no thread can be started, this one does it all.
-        let start = |_| thread::Builder::new().spawn_scoped(scope, drain).ok();
-        let (others, mut results) = (Vec::from_iter((1..wanted).map_while(start)), drain());
-        results.extend(others.into_iter().flat_map(result_of));
-        results
+    let (next, results) = (|| lock(&queue).next(), Mutex::new(Vec::new()));
+    with_helpers(wanted.saturating_sub(1), &|| {
+        let done = Vec::from_iter(std::iter::from_fn(next).map(|(at, item)| (at, work(item))));
+        lock(&results).extend(done);
     });
-    results.sort_unstable_by_key(|&(at, _)| at);
+    let mut results = results.into_inner().unwrap_or_else(PoisonError::into_inner);
+    sort_by_key(&mut results, |&(at, _)| at);
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Runs `work` here and on so many other threads, or on as many as can be started.
+/// It is not generic, since each copy of the code that starts a thread has several kilobytes.
+fn with_helpers(helpers: usize, work: &(dyn Fn() + Sync)) {
+    thread::scope(|scope| {
+        let start = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
+        let others = Vec::from_iter((0..helpers).map_while(start));
+        work();
+        others.into_iter().for_each(result_of);
+    });
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Runs the two side by side.

@@ -3,6 +3,7 @@
 use dwell_report::reports::diff::Diff;
 use dwell_report::reports::gate::{Gate, GateVerdict};
 use dwell_report::{Change, Report};
+use tiny_sort::stable::sort_by;
 
 use crate::terminal::Column::{Label, Name, Number};
 use crate::terminal::numbers::{self, signed};
@@ -108,7 +109,7 @@ pub fn text(diff: &Report<Diff>, limit: Option<usize>, mut screen: Screen) -> St
         !change.is_noise()
             && change.before.max(change.after) < NEARLY_ALL * total.before.max(total.after)
     });
-    callers.sort_by(|a, b| b.1.delta().abs().total_cmp(&a.1.delta().abs()));
+    sort_by(&mut callers, |a, b| b.1.delta().abs().total_cmp(&a.1.delta().abs()));
     screen.gap();
     screen.table(&change_table(
         "Function, with what it calls",

@@ -8,6 +8,7 @@ pub use dwell_binary::size::{Division, Sizes};
 use dwell_report::{Report, Unit, unstable};
 use schemars::JsonSchema;
 use serde::Serialize;
+use tiny_sort::stable::sort_by_key;
 
 use crate::terminal::Column::{Name, Number};
 use crate::terminal::numbers::{bytes, count, percent, signed};
@@ -135,7 +136,7 @@ fn rows(before: Option<&Sizes>, after: &Sizes, division: Division) -> Vec<SizeRo
         (figures.largest() > 0).then(|| SizeRow { name: name.clone(), figures })
     });
     let mut rows = Vec::from_iter(rows);
-    rows.sort_by_key(|row| Reverse(row.figures.largest()));
+    sort_by_key(&mut rows, |row| Reverse(row.figures.largest()));
     rows
 }
 

@@ -2,6 +2,7 @@
 
 use dwell_binary::code::{InstructionSet, Listing};
 use dwell_format::{Body, Definitions, FileAddress, FrameId, ModuleId, Symbol};
+use tiny_sort::stable::sort_by_key;
 
 pub(crate) struct Bodies {
     /// Without it, there are no bodies.
@@ -19,11 +20,11 @@ impl Bodies {
             definitions.setup.first().and_then(|setup| InstructionSet::named(&setup.architecture));
         let mut bodies: Vec<usize> =
             (0..definitions.bodies.len()).filter(|_| set.is_some()).collect();
-        bodies.sort_by_key(|&body| {
+        sort_by_key(&mut bodies, |&body| {
             (definitions.bodies[body].module, definitions.bodies[body].address)
         });
         let mut symbols: Vec<usize> = (0..definitions.symbols.len()).collect();
-        symbols.sort_by_key(|&symbol| {
+        sort_by_key(&mut symbols, |&symbol| {
             (definitions.symbols[symbol].module, definitions.symbols[symbol].address)
         });
         let mut index =

@@ -6,6 +6,7 @@
 //! a value, or for the pipeline to refill after a branch.
 
 use dwell_binary::code::{Block, Flow, Listing};
+use tiny_sort::stable::sort_by;
 
 /// How much likelier than a cheap instruction each is to have been the one that a join's samples waited for.
 const STALLING_ODDS: f64 = 30.0;
@@ -102,7 +103,7 @@ impl<'a> Model<'a> {
         };
         let heat: Vec<f64> = listing.graph.blocks.iter().map(heat).collect();
         let mut jumps = listing.graph.computed_jumps.clone();
-        jumps.sort_by(|&a, &b| {
+        sort_by(&mut jumps, |&a, &b| {
             heat[listing.graph.block_index(b)].total_cmp(&heat[listing.graph.block_index(a)])
         });
         jumps.truncate(MOST_WAYS);
@@ -249,7 +250,7 @@ impl<'a> Model<'a> {
         };
         let mut ways: Vec<(usize, f64)> =
             entries.iter().map(weight).filter(|&(_, weight)| weight > 0.0).collect();
-        ways.sort_by(|a, b| b.1.total_cmp(&a.1));
+        sort_by(&mut ways, |a, b| b.1.total_cmp(&a.1));
         ways.truncate(MOST_WAYS);
         let total = |ways: &[(usize, f64)]| ways.iter().map(|(_, weight)| weight).sum::<f64>();
         let least = total(&ways) * NEGLIGIBLE_SHARE;

@@ -5,6 +5,7 @@ use std::hash::Hash;
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
+use tiny_sort::stable::sort_by;
 
 use super::breakdown::{Breakdown, Cause, Estimate, Item};
 use super::matching;
@@ -159,7 +160,9 @@ impl Difference {
         let outline = self.outline();
         let mut reasons = self.by(|item| Some(outline(item)));
         let direction = self.total().delta().signum();
-        reasons.sort_by(|a, b| (b.1.delta() * direction).total_cmp(&(a.1.delta() * direction)));
+        sort_by(&mut reasons, |a, b| {
+            (b.1.delta() * direction).total_cmp(&(a.1.delta() * direction))
+        });
         let fields: [fn(&mut Item) -> &mut Option<String>; 4] = [
             |item| &mut item.function,
             |item| &mut item.phase,
@@ -226,7 +229,7 @@ impl Difference {
             sums.each_ref().map(|sums| Change::of(&sums[row * count..][..count], self.before))
         };
         let mut rows = Vec::from_iter(keys.into_iter().zip((0..).map(changes)));
-        rows.sort_unstable_by(|(a, first), (b, second)| {
+        sort_by(&mut rows, |(a, first), (b, second)| {
             second[0].delta().abs().total_cmp(&first[0].delta().abs()).then_with(|| a.cmp(b))
         });
         rows.into_iter()

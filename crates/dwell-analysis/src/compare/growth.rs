@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use tiny_sort::stable::{sort_by, sort_by_key};
+
 use super::breakdown::{Breakdown, Estimate};
 use super::matching;
 
@@ -54,7 +56,7 @@ pub fn growth(mut runs: Vec<(f64, Breakdown)>) -> Vec<Growth> {
         .into_iter()
         .filter_map(|(function, estimates)| fit(function, &sizes, &estimates))
         .collect();
-    rows.sort_by(|a, b| b.weight.total_cmp(&a.weight));
+    sort_by(&mut rows, |a, b| b.weight.total_cmp(&a.weight));
     if let Some((leader, others)) = rows.split_first_mut() {
         for row in others
             .iter_mut()
@@ -65,7 +67,7 @@ pub fn growth(mut runs: Vec<(f64, Breakdown)>) -> Vec<Growth> {
             );
         }
     }
-    rows.sort_by_key(|row| !row.is_steep());
+    sort_by_key(&mut rows, |row| !row.is_steep());
     rows
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use dwell_format::{Cause, Nanos, Span, ThreadId};
 use rustc_hash::FxHashMap;
+use tiny_sort::stable::sort_by_key;
 
 use super::context::{Context, Stacks};
 use crate::pause::Waker;
@@ -65,7 +66,7 @@ pub(super) struct WakeGroup {
 
 pub(super) fn wake_groups(context: &Context<'_, '_>) -> Vec<WakeGroup> {
     let mut sleepers = sleepers(context);
-    sleepers.sort_by_key(|sleeper| std::cmp::Reverse(sleeper.wakeups));
+    sort_by_key(&mut sleepers, |sleeper| std::cmp::Reverse(sleeper.wakeups));
     let known: FxHashMap<ThreadId, (&Sleeper, ThreadId)> = sleepers
         .iter()
         .filter_map(|sleeper| Some((sleeper.thread, (sleeper, sleeper.wakers.largest()?))))

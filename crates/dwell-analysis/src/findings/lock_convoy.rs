@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use dwell_format::{Cause, Nanos, ThreadId};
+use tiny_sort::stable::sort_by_key;
 
 use super::context::{Context, Stacks};
 use super::finding::{Costly, Figure, Finding, Kind, command};
@@ -84,7 +85,7 @@ impl Scenario for Without {
 fn find(context: &Context<'_, '_>) -> Vec<Finding> {
     let mut queues =
         Vec::from_iter(queues(context, |lock| (lock.0 != Cause::KernelLock).then_some(lock)));
-    queues.sort_by_key(|(_, queue)| std::cmp::Reverse(queue.waited));
+    sort_by_key(&mut queues, |(_, queue)| std::cmp::Reverse(queue.waited));
     let finding = |(lock, queue): (Lock, Queue)| {
         let name = lock.1.map_or("a lock", |object| &context.profile.objects.get(object).name);
         Finding {

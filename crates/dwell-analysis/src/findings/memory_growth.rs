@@ -4,6 +4,7 @@
 //! asking the kernel for more, and must either wait for its work or have been found in a loop that does not end.
 
 use dwell_format::{Cause, MemoryLevel, Nanos, ProcessId, Span, ThreadId};
+use tiny_sort::stable::sort_by_key;
 
 use super::context::{Context, Stacks};
 use super::finding::{Costly, Figure, Finding, Kind, command};
@@ -144,7 +145,7 @@ fn growths(context: &Context<'_, '_>, owners: &Owners<'_>) -> Vec<Growth> {
     let histories =
         owners.histories.iter().map(|(process, history)| (process, &history.levels[..]));
     let mut growths = Vec::from_iter(histories.filter_map(growth));
-    growths.sort_by_key(|growth| (std::cmp::Reverse(growth.bytes), growth.process));
+    sort_by_key(&mut growths, |growth| (std::cmp::Reverse(growth.bytes), growth.process));
     growths
 }
 

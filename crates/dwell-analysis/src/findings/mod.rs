@@ -38,6 +38,7 @@ use context::Context;
 use finding::{Costly, Kind};
 pub use finding::{Figure, Finding};
 pub use heap_growth::has_growing_heap;
+use tiny_sort::stable::sort_by_key;
 
 const KINDS: [Kind; 21] = [
     stalls::KIND,
@@ -138,7 +139,7 @@ pub fn findings(selection: &Selection<'_>) -> Result<Findings, NoSuchData> {
         .filter(|finding| !all.iter().any(|other| finding.is_symptom_of(other)))
         .cloned()
         .collect();
-    found.sort_by_key(|finding| std::cmp::Reverse(finding.cost));
+    sort_by_key(&mut found, |finding| std::cmp::Reverse(finding.cost));
     Ok(Findings { is_service, elapsed: context.elapsed, found, checked, unchecked })
 }
 

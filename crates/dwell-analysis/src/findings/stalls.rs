@@ -2,6 +2,7 @@
 
 use dwell_format::{Cause, Nanos, ThreadId};
 use indexmap::IndexMap;
+use tiny_sort::stable::sort_by_key;
 
 use super::blocked_event_loop;
 use super::context::Context;
@@ -80,7 +81,7 @@ fn find(context: &Context<'_, '_>) -> Vec<Finding> {
         let turns = service::selected_turns(context.selection, serving);
         let mut long =
             Vec::from_iter(turns.filter(|(_, turn)| turn.is_single && is_long(serving, turn)));
-        long.sort_by_key(|(_, turn)| std::cmp::Reverse(turn.span.length()));
+        sort_by_key(&mut long, |(_, turn)| std::cmp::Reverse(turn.span.length()));
         if long.is_empty() || !is_for_clients(profile, serving) {
             continue;
         }

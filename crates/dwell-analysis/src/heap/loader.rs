@@ -10,6 +10,7 @@ use dwell_format::{
     Nanos, Released, ReleasedBlock, Span, StackId, ThreadId,
 };
 use rustc_hash::FxHashMap;
+use tiny_sort::stable::sort_by_key;
 
 use super::blocks::{Block, Blocks};
 use super::sums::{Amount, Fate, HeapState, HeapSums, Site};
@@ -63,7 +64,7 @@ impl<'s, 'a> HeapLoader<'s, 'a> {
         let interval = profile.setup.heap_interval.unwrap_or(0);
         let gaps = profile.definitions.losses.iter().filter(|loss| loss.is_of_segments());
         let mut gaps = Vec::from_iter(gaps.map(|loss| loss.start));
-        gaps.sort_by_key(|&start| Reverse(start));
+        sort_by_key(&mut gaps, |&start| Reverse(start));
         let is_wanted = |(heap, &(_, end)): (&Heap, &(Fate, Nanos))| {
             let life = Span::new(heap.start, end + Nanos(1));
             // One that ended before the loaded events has no known end, and no thread in them.

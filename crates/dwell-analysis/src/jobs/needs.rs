@@ -1,6 +1,7 @@
 //! Which jobs use the files that others made, as far as their command lines say.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use tiny_sort::stable::sort_by_key;
 
 use super::pool::{Input, Pool, Runner};
 use crate::command::file_name;
@@ -15,7 +16,7 @@ pub(super) fn find(timelines: &Timelines, executions: &Executions, pool: &mut Po
         (0..jobs.len()).map(move |job| Input { runner, job })
     });
     let mut all = Vec::from_iter(all.filter(|&one| pool.job(one).takes_slot));
-    all.sort_by_key(|&one| pool.job(one).span.start);
+    sort_by_key(&mut all, |&one| pool.job(one).span.start);
     let mut makers = FxHashMap::<String, Vec<(String, Input)>>::default();
     for one in all {
         let commands = executions.subtree(pool.job(one).execution).map(|at| &executions[at]);

@@ -1,6 +1,7 @@
 //! How many slots a pool has, and when jobs were waiting for one.
 
 use dwell_format::{Nanos, Span};
+use tiny_sort::stable::sort_by_key;
 
 use super::pool::{Job, PROMPT, Pool, Slots, levels};
 use crate::spans;
@@ -46,9 +47,9 @@ struct Refill {
 
 fn refills(pool: &Pool, slots: u32) -> Vec<Refill> {
     let mut by_start = Vec::from_iter(pool.jobs());
-    by_start.sort_by_key(|job| job.span.start);
+    sort_by_key(&mut by_start, |job| job.span.start);
     let mut by_end = by_start.clone();
-    by_end.sort_by_key(|job| job.span.end);
+    sort_by_key(&mut by_end, |job| job.span.end);
     let refill = |(gone, ended): (usize, &&Job)| {
         let end = pool.certain(ended).end;
         let started = by_start.partition_point(|job| job.span.start < end);

@@ -9,6 +9,7 @@
 //! It uses only definitions, so a range of a recording is corrected just as the whole is.
 
 use dwell_format::{Access, Account, Definitions, LossKind, Nanos, Span, Teardown};
+use tiny_sort::stable::sort_by_key;
 
 use crate::pause::{Pause, PauseKind};
 use crate::profile::ComparableCpu;
@@ -113,7 +114,7 @@ impl Calibration {
             kernel_total.filter(|_| !has_gaps && !is_polled).unwrap_or_default() - counted_cpu;
         let mut weight_left: u64 = unfinished.iter().map(|&(.., weight)| weight).sum();
         let mut assumed_teardown = Nanos::ZERO;
-        unfinished.sort_by_key(|&(_, room, weight)| room.scaled(1, weight));
+        sort_by_key(&mut unfinished, |&(_, room, weight)| room.scaled(1, weight));
         for (index, room, weight) in unfinished {
             let share = left.scaled(weight, weight_left).min(room);
             by_thread[index].teardown_cpu += share;

@@ -1,6 +1,7 @@
 //! Marks the time in which the kernel dropped scheduling records as unknown, for every thread.
 
 use dwell_format::{Definitions, LossKind, Span};
+use tiny_sort::stable::sort_by_key;
 
 use crate::pause::{Pause, PauseKind, Sighting};
 use crate::spans::{self, overlapping};
@@ -48,6 +49,6 @@ pub(super) fn mark_unknown(timeline: &mut Timeline, all_windows: &[Span]) {
             pauses.push(rest);
         }
     }
-    pauses.sort_by_key(|pause| pause.start);
+    sort_by_key(&mut pauses, |pause| pause.start);
     timeline.pauses = pauses.into();
 }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use dwell_format::{Nanos, ProcessId, Span};
 use rustc_hash::FxHashMap;
+use tiny_sort::stable::sort_by_key;
 
 use crate::heap::coverage;
 use crate::no_such_data::NoSuchData;
@@ -171,7 +172,7 @@ pub fn memory(selection: &Selection<'_>) -> Result<Memory, NoSuchData> {
         Some(ProcessRow { label: profile.label(profile.family.of(process).main?, peak.time), peak })
     });
     let mut processes: Vec<ProcessRow> = processes.collect();
-    processes.sort_by_key(|row| (Reverse(row.peak.levels.resident()), row.label.pid));
+    sort_by_key(&mut processes, |row| (Reverse(row.peak.levels.resident()), row.label.pid));
     let has_heap = coverage::seen(selection).next().is_some();
     let selected: rustc_hash::FxHashSet<ProcessId> =
         selected.iter().map(|&(process, _)| process).collect();

@@ -6,6 +6,7 @@ use dwell_binary::code::{Flow, Listing};
 pub use dwell_binary::code::{Kind, Syntax};
 use dwell_format::{FileAddress, FrameId, Module, ModuleId, Nanos};
 use rustc_hash::FxHashMap;
+use tiny_sort::stable::{sort_by, sort_by_key};
 
 use super::addresses::{self, Pattern};
 use super::kinds::{self, ByKind};
@@ -169,7 +170,7 @@ fn of_function<'a>(
     let mut parts = Vec::from_iter(blame::by_body(&profile.code.bodies, definitions, &landings));
     let weight = landings.keys().filter_map(|frame| evidence.weights.get(frame)).sum();
     let samples_of = |samples: &[(u64, u64)]| samples.iter().map(|(_, count)| count).sum::<u64>();
-    parts.sort_by_key(|(_, samples)| std::cmp::Reverse(samples_of(samples)));
+    sort_by_key(&mut parts, |(_, samples)| std::cmp::Reverse(samples_of(samples)));
     let (samples, sampled) = (
         parts.iter().map(|(_, samples)| samples_of(samples)).sum(),
         landings.values().sum::<u64>(),
@@ -206,7 +207,7 @@ fn of_function<'a>(
             data,
         );
     }
-    annotation.moves.sort_by(|a, b| b.samples.total_cmp(&a.samples));
+    sort_by(&mut annotation.moves, |a, b| b.samples.total_cmp(&a.samples));
     Ok(annotation)
 }
 

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use dwell_format::{Access, Cause, FilePart, MemoryKind, Nanos, ResourceId};
 use rustc_hash::FxHashMap;
+use tiny_sort::stable::sort_by_key;
 
 use super::place::{OwnFunctions, Place};
 pub use crate::fault_costs::Costs;
@@ -50,7 +51,7 @@ pub struct Faults<'a> {
 
 fn costliest_first<K: Copy + Ord + Hash>(sums: FxHashMap<K, Costs>) -> Vec<(K, Costs)> {
     let mut sums = Vec::from_iter(sums);
-    sums.sort_unstable_by_key(|&(key, costs)| {
+    sort_by_key(&mut sums, |&(key, costs)| {
         (Reverse((costs.stall(), costs.major, costs.minor)), key)
     });
     sums
@@ -89,7 +90,7 @@ pub fn faults<'a>(selection: &Selection<'a>) -> Result<Faults<'a>, NoSuchData> {
         .file_parts
         .iter()
         .for_each(|part| parts.entry(part.file).or_default().push(part));
-    parts.values_mut().for_each(|parts| parts.sort_by_key(|part| part.offset));
+    parts.values_mut().for_each(|parts| sort_by_key(parts, |part| part.offset));
     let files = costliest_first(sums.files).into_iter().map(|(target, costs)| {
         let file = target.and_then(|(_, file)| file);
         let pages = file.and_then(|file| sums.pages.remove(&file)).unwrap_or_default();

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use dwell_format::{BlindSpot, HeapFunction, LossKind, Nanos, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
+use tiny_sort::stable::sort_by_key;
 
 use super::place::Place;
 use crate::heap::coverage;
@@ -116,7 +117,7 @@ pub fn heap<'a>(selection: &Selection<'a>) -> Result<Heap<'a>, NoSuchData> {
         row.freed_by = row.freed_by.max((short_lived, site.freed_by.0));
     }
     let mut sites: Vec<SiteRow> = sites.into_values().collect();
-    sites.sort_unstable_by_key(|row| (Reverse(row.figures.allocated.bytes()), row.stack));
+    sort_by_key(&mut sites, |row| (Reverse(row.figures.allocated.bytes()), row.stack));
 
     let outweighed = coverage::outweighed(selection);
     let processes = coverage::seen(selection).map(|(index, heap, main)| ProcessRow {
@@ -129,11 +130,11 @@ pub fn heap<'a>(selection: &Selection<'a>) -> Result<Heap<'a>, NoSuchData> {
         peak_time: sums.heaps[index].peak_time,
     });
     let mut processes: Vec<ProcessRow> = processes.collect();
-    processes.sort_by_key(|row| Reverse(row.peak.bytes()));
+    sort_by_key(&mut processes, |row| Reverse(row.peak.bytes()));
 
     let mut calls = Vec::from(sums.calls);
     calls.retain(|&(function, amount)| amount.count() > 0 && function != HeapFunction::Vanished);
-    calls.sort_by_key(|(_, amount)| Reverse(amount.count()));
+    sort_by_key(&mut calls, |(_, amount)| Reverse(amount.count()));
     let mut sizes = sums.sizes;
     for bits in 0..SMALLEST_SIZE_CLASS {
         sizes[SMALLEST_SIZE_CLASS] += sums.sizes[bits];

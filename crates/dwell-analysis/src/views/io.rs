@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use dwell_format::{Cause, IoCount, Nanos, Span};
 use rustc_hash::FxHashSet;
+use tiny_sort::stable::sort_by_key;
 
 use crate::no_such_data::NoSuchData;
 use crate::path::{self, PathCause};
@@ -236,7 +237,7 @@ pub fn io<'a>(selection: &Selection<'a>) -> Result<Io<'a>, NoSuchData> {
         _ => Limit::Disk,
     };
     let mut files = Vec::from_iter(files);
-    files.sort_by_key(|(_, row)| {
+    sort_by_key(&mut files, |(_, row)| {
         Reverse((row.waits.total(), row.read.max(row.written).max(row.from_disk)))
     });
     Ok(Io {

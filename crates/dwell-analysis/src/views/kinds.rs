@@ -3,6 +3,7 @@
 use dwell_binary::code::Kind;
 use dwell_format::Nanos;
 use rustc_hash::FxHashMap;
+use tiny_sort::stable::sort_by;
 
 use super::ledger::Ledger;
 use crate::blame::{self, Blame};
@@ -75,8 +76,9 @@ pub fn kinds<'a>(selection: &Selection<'a>) -> Result<Kinds<'a>, NoSuchData> {
         .into_iter()
         .map(|(function, kinds)| (&profile.symbols.functions()[function], kinds))
         .collect();
-    functions
-        .sort_by(|a, b| b.1.total().total_cmp(&a.1.total()).then_with(|| a.0.name.cmp(&b.0.name)));
+    sort_by(&mut functions, |a, b| {
+        b.1.total().total_cmp(&a.1.total()).then_with(|| a.0.name.cmp(&b.0.name))
+    });
     Ok(Kinds { without_code: user - Nanos(all.total().round() as u64), all, functions, elsewhere })
 }
 

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use dwell_format::{Nanos, Span};
+use tiny_sort::stable::sort_by_key;
 
 use crate::cpu_use;
 pub use crate::cpu_use::Interval;
@@ -92,7 +93,7 @@ pub fn limits<'a>(selection: &Selection<'a>) -> Option<Limits<'a>> {
     idle.retain(|one| {
         one.span.length().share_of(elapsed) >= NOTABLE_STRETCH && one.idle > Nanos::ZERO
     });
-    idle.sort_by_key(|one| Reverse(one.idle));
+    sort_by_key(&mut idle, |one| Reverse(one.idle));
     name_steps(selection, &mut idle);
     let slots = |pool: &'a Pool| {
         let (slots, runner) = (pool.slots?, &profile.executions()[pool.runners.first()?.execution]);

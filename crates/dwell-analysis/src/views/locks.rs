@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use dwell_format::{Cause, Nanos, Pid, StringId, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
+use tiny_sort::stable::sort_by_key;
 
 use super::place::{self, Place};
 use crate::attribution::Attributor;
@@ -118,7 +119,7 @@ pub fn rows(selection: &Selection<'_>) -> Result<Vec<LockRow>, NoSuchData> {
             places(stacks).map(move |(place, time)| (place, state, time))
         });
         let mut held_in: Vec<_> = held_in.collect();
-        held_in.sort_by_key(|&(_, state, time)| (Reverse(time), state));
+        sort_by_key(&mut held_in, |&(_, state, time)| (Reverse(time), state));
         LockRow {
             name: object.map(|object| object.name.clone()),
             kind,
@@ -144,7 +145,7 @@ pub fn rows(selection: &Selection<'_>) -> Result<Vec<LockRow>, NoSuchData> {
         }
     });
     let mut rows: Vec<LockRow> = rows.collect();
-    rows.sort_by_key(|row| (Reverse(row.waited), row.address));
+    sort_by_key(&mut rows, |row| (Reverse(row.waited), row.address));
     Ok(rows)
 }
 

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use dwell_format::{Nanos, Span, ThreadId};
 use rustc_hash::FxHashMap;
+use tiny_sort::stable::sort_by_key;
 
 use super::place::{self, Place};
 use super::waits;
@@ -179,7 +180,7 @@ pub fn path(selection: &Selection<'_>, places: usize) -> Result<Path, NoSuchData
         }
     });
     let mut causes: Vec<CauseRow> = causes.collect();
-    causes.sort_by_key(|row| (Reverse(row.time), row.cause));
+    sort_by_key(&mut causes, |row| (Reverse(row.time), row.cause));
 
     let mut parts: Vec<FxHashMap<(ThreadId, Option<PathCause>), PartSums>> =
         chapters.iter().map(|_| FxHashMap::default()).collect();
@@ -246,7 +247,7 @@ fn chapter(
     let threads =
         parts.keys().map(|&(thread, _)| thread).collect::<rustc_hash::FxHashSet<_>>().len();
     let mut parts: Vec<_> = parts.into_iter().collect();
-    parts.sort_unstable_by_key(|(key, sums)| (Reverse(sums.time), *key));
+    sort_by_key(&mut parts, |(key, sums)| (Reverse(sums.time), *key));
     let parts = parts.into_iter().take(PARTS_PER_CHAPTER).filter_map(|((thread, _), sums)| {
         let &(charge, time_at_place) = place::by_function(profile, &sums.stacks).first()?;
         Some(ChapterPart {

@@ -2,6 +2,7 @@
 
 use dwell_format::{MarkKind, Nanos, Span, StringId};
 use rustc_hash::FxHashMap;
+use tiny_sort::stable::sort_by_key;
 
 use super::ledger::Ledger;
 use crate::no_such_data::NoSuchData;
@@ -121,7 +122,7 @@ pub fn tree<'a>(selection: &Selection<'a>) -> Result<PhaseTree<'a>, NoSuchData> 
             covered.extend(parts);
         }
     }
-    rows.sort_by_key(|&(index, _)| &keys[index]);
+    sort_by_key(&mut rows, |&(index, _)| &keys[index]);
     Ok(PhaseTree {
         rows: rows.into_iter().map(|(_, row)| row).collect(),
         outside: selection.elapsed() - spans::length(&spans::union(covered)),
@@ -175,6 +176,6 @@ pub fn marks<'a>(selection: &Selection<'a>) -> Vec<MarkRow<'a>> {
         (row.count, row.first, row.last) = (row.count + 1, row.first.min(time), row.last.max(time));
     }
     let mut rows: Vec<MarkRow<'a>> = rows.into_values().collect();
-    rows.sort_by_key(|row| (row.first, row.name));
+    sort_by_key(&mut rows, |row| (row.first, row.name));
     rows
 }

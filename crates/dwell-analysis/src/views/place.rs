@@ -4,6 +4,7 @@ use std::hash::Hash;
 
 use dwell_format::{FrameKind, Nanos};
 use rustc_hash::FxHashMap;
+use tiny_sort::stable::sort_by_key;
 
 use crate::profile::Profile;
 use crate::symbols::Location;
@@ -122,7 +123,7 @@ pub(crate) fn summed_by<K: Eq + Hash>(
         }
         sums[position].1 += time;
     }
-    sums.sort_by_key(|&(_, time)| std::cmp::Reverse(time));
+    sort_by_key(&mut sums, |&(_, time)| std::cmp::Reverse(time));
     sums
 }
 

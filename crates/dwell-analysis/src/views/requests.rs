@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use dwell_format::{Nanos, Span};
 use rustc_hash::{FxHashMap, FxHashSet};
+use tiny_sort::stable::sort_by_key;
 
 use super::path::{self, Chapter};
 use super::place::Place;
@@ -92,7 +93,7 @@ pub fn requests<'a>(selection: &Selection<'a>) -> Result<Vec<RequestRow<'a>>, No
         };
         let (mut ended, unfinished): (Vec<_>, Vec<_>) =
             all.filter(is_selected).partition(|it| it.one.is_finished);
-        ended.sort_by_key(Numbered::length);
+        sort_by_key(&mut ended, Numbered::length);
         let is_repeated = ended.len() > 1 || ended.iter().any(|it| it.id.is_some());
         let lengths =
             Some(Vec::from_iter(ended.iter().map(Numbered::length))).filter(|_| is_repeated)?;
@@ -126,7 +127,7 @@ pub fn requests<'a>(selection: &Selection<'a>) -> Result<Vec<RequestRow<'a>>, No
         })
     };
     let mut rows = Vec::from_iter(phases.by_node(|_| true).into_iter().filter_map(row));
-    rows.sort_by_key(|row| Reverse(row.total));
+    sort_by_key(&mut rows, |row| Reverse(row.total));
     Ok(rows)
 }
 
@@ -178,7 +179,7 @@ fn reasons(profile: &Profile, slow: &[Numbered], typical: &[Numbered]) -> Vec<Re
     let usual = |key| typical.get(key).map_or(Nanos::ZERO, |sums: &Sums| sums.time);
     let mut extra =
         Vec::from_iter(slow.iter().map(|(key, sums)| (sums.time - usual(key), key, sums)));
-    extra.sort_by_key(|&(time, key, _)| (Reverse(time), key));
+    sort_by_key(&mut extra, |&(time, key, _)| (Reverse(time), key));
     let total: Nanos = extra.iter().map(|&(time, ..)| time).sum();
     let notable = extra.into_iter().take_while(|(time, ..)| time.share_of(total) >= NOTABLE_SHARE);
     let reason = |(_, key @ &(cause, _), sums): (Nanos, _, &Sums)| {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use dwell_format::{SampledEvent, ThreadId};
+use tiny_sort::stable::sort_by_key;
 
 pub use crate::samples::Amount;
 use crate::samples::Counted;
@@ -42,6 +43,6 @@ pub fn sampled<'a>(selection: &Selection<'a>) -> Sampled<'a> {
         .into_iter()
         .map(|(name, amount)| (profile.name_or_unknown(name), amount))
         .collect();
-    sampled.commands.sort_by_key(|&(name, amount)| (Reverse(amount), name));
+    sort_by_key(&mut sampled.commands, |&(name, amount)| (Reverse(amount), name));
     sampled
 }

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use dwell_format::{Cause, Duty, Nanos, ResourceKind, Span, ThreadId};
 use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
+use tiny_sort::stable::sort_by_key;
 
 use super::path::{self, Chapter};
 use super::place::Place;
@@ -110,7 +111,9 @@ pub fn stalls(
             move |turn: &Turn| least.map_or(serving.is_stall(turn), |it| turn.span.length() >= it);
         turns.filter(move |&(thread, turn)| is_stall(turn) && is_in_focus(selection, thread, turn))
     }));
-    found.sort_by_key(|&(thread, turn)| (Reverse(turn.span.length()), turn.span.start, thread));
+    sort_by_key(&mut found, |&(thread, turn)| {
+        (Reverse(turn.span.length()), turn.span.start, thread)
+    });
     let rows = found.iter().take(most).filter_map(|&(thread, turn)| {
         let is_at_sleep = |time| {
             !profile
@@ -138,7 +141,7 @@ pub fn stalls(
         groups.entry(blame.kind()).or_default().push(position);
     }
     let mut groups = Vec::from_iter(groups.into_values());
-    groups.sort_by_key(|group| {
+    sort_by_key(&mut groups, |group| {
         Reverse(group.iter().map(|&at| rows[at].span.length()).sum::<Nanos>())
     });
     let longest = FxHashSet::from_iter(groups.iter().map(|group| group[0]));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use dwell_format::{Counter, Nanos, Span};
+use tiny_sort::stable::sort_by_key;
 
 use crate::counters;
 pub use crate::counters::Counted;
@@ -98,6 +99,6 @@ pub fn stat(profile: &Profile) -> Stat {
             only.is_peak_an_upper_bound = total.is_peak_an_upper_bound;
         }
     }
-    rows.sort_by_key(|row| std::cmp::Reverse(row.cpu));
+    sort_by_key(&mut rows, |row| std::cmp::Reverse(row.cpu));
     Stat { total, processes: rows }
 }

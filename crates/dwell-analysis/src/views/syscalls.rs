@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use dwell_format::{Access, Nanos, ResourceKind, StackId};
 use rustc_hash::FxHashMap;
+use tiny_sort::stable::sort_by;
 
 use super::place::{self, Place};
 use crate::no_such_data::NoSuchData;
@@ -149,7 +150,7 @@ pub fn syscalls(selection: &Selection<'_>) -> Result<Syscalls, NoSuchData> {
         sums.counts.durations.sort_unstable();
         let mut files: Vec<(String, Times)> =
             sums.files.into_iter().map(|(name, times)| (name.to_owned(), times)).collect();
-        files.sort_by(|a, b| (b.1.total(), &a.0).cmp(&(a.1.total(), &b.0)));
+        sort_by(&mut files, |a, b| (b.1.total(), &a.0).cmp(&(a.1.total(), &b.0)));
         let callers = place::by_function(profile, &sums.stacks)
             .into_iter()
             .map(|(charge, time)| (Place::of(profile, charge), time));

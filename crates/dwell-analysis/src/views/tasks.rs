@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use dwell_format::{Mark, MarkKind, Nanos, ProcessId, Span, StringId, ThreadId};
 use rustc_hash::FxHashMap;
+use tiny_sort::stable::sort_by;
 
 use crate::no_such_data::NoSuchData;
 use crate::selection::Selection;
@@ -128,7 +129,7 @@ pub fn by_span(selection: &Selection<'_>) -> Result<Vec<SpanRow>, NoSuchData> {
                     .into_iter()
                     .map(|(at, time)| (Vec::from_iter(at.into_iter().map(text)), time)),
             );
-            awaits.sort_by(|a, b| (b.1, &a.0).cmp(&(a.1, &b.0)));
+            sort_by(&mut awaits, |a, b| (b.1, &a.0).cmp(&(a.1, &b.0)));
             SpanRow { name: text(name), awaits, ..row }
         }));
     rows.sort_by_cached_key(|row| {

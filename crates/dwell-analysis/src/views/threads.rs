@@ -1,6 +1,7 @@
 //! Each thread's own ledger.
 
 use dwell_format::{Nanos, Span, ThreadId};
+use tiny_sort::stable::sort_by_key;
 
 use super::ledger::Ledger;
 use crate::no_such_data::NoSuchData;
@@ -62,6 +63,6 @@ pub fn rows(selection: &Selection<'_>) -> Result<Vec<ThreadRow>, NoSuchData> {
         });
     }
     rows.retain(|row| row.ledger.total() > Nanos::ZERO || !profile.is_live());
-    rows.sort_by_key(|row| std::cmp::Reverse(row.ledger.cpu()));
+    sort_by_key(&mut rows, |row| std::cmp::Reverse(row.ledger.cpu()));
     Ok(rows)
 }

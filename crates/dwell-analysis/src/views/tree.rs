@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
+use tiny_sort::stable::sort_by_key;
 
 use super::flat::{self, Grouping};
 use crate::symbols::Function;
@@ -35,7 +36,7 @@ pub fn top_down<'a>(table: &StackTable<'a>) -> Vec<TreeRow<'a>> {
 /// A part of the name is enough where it is unique. In recursion, the outermost call counts.
 pub fn callers<'a>(table: &StackTable<'a>, wanted: &str) -> Result<Vec<TreeRow<'a>>, LookupError> {
     let mut rows = flat::rows(table, Grouping::Function);
-    rows.sort_by_key(|row| Reverse(row.inclusive.total));
+    sort_by_key(&mut rows, |row| Reverse(row.inclusive.total));
     let matching: Vec<&str> = rows
         .iter()
         .map(|row| row.function.name.as_str())
@@ -92,7 +93,7 @@ fn build<'a>(table: &StackTable<'a>, arrange: impl Fn(&mut Vec<usize>)) -> Vec<T
     let (mut rows, mut pending) = (Vec::new(), vec![(0, 0)]);
     while let Some((index, depth)) = pending.pop() {
         let mut children = std::mem::take(&mut nodes[index].children);
-        children.sort_unstable_by_key(|&child| {
+        sort_by_key(&mut children, |&child| {
             let Node { inclusive, function, .. } = nodes[child];
             (
                 inclusive.without_idle(),

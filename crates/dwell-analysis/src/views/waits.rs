@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use dwell_format::{Cause, Nanos, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
+use tiny_sort::stable::sort_by;
 
 use super::place::{OwnFunctions, Place};
 use crate::idle::Idleness;
@@ -90,7 +91,7 @@ pub fn rows(selection: &Selection<'_>) -> Result<Vec<WaitRow>, NoSuchData> {
         })
     });
     let mut rows: Vec<WaitRow> = rows.collect();
-    rows.sort_by(|a, b| {
+    sort_by(&mut rows, |a, b| {
         (a.is_idle, Reverse(a.time), &a.place.function).cmp(&(
             b.is_idle,
             Reverse(b.time),

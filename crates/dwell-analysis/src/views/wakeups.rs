@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use dwell_format::{Cause, Nanos, Span, StackId, ThreadId};
 use rustc_hash::FxHashMap;
+use tiny_sort::stable::sort_by_key;
 
 use super::place::Place;
 use super::waits;
@@ -98,7 +99,7 @@ pub fn rows(selection: &Selection<'_>) -> Result<Vec<WakeupRow>, NoSuchData> {
         }
     }
     let mut edges: Vec<_> = edges.into_iter().collect();
-    edges.sort_unstable_by_key(|(key, sums)| (Reverse(sums.count), *key));
+    sort_by_key(&mut edges, |(key, sums)| (Reverse(sums.count), *key));
     let rows = edges.into_iter().filter_map(|((waker, woken, cause, object), sums)| {
         Some(WakeupRow {
             waker: match waker {

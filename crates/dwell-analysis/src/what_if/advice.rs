@@ -2,6 +2,7 @@
 
 use dwell_format::{FrameKind, Nanos};
 use rustc_hash::{FxHashMap, FxHashSet};
+use tiny_sort::stable::{sort_by, sort_by_key};
 
 use super::model::MOST_SWITCHES_UNASKED;
 use super::prediction::{Caveat, Prediction, Predictor};
@@ -57,7 +58,7 @@ pub fn best_changes(selection: &Selection<'_>) -> Option<Vec<Advice>> {
     let mut predictions = parallel::map(steps.into_iter().chain(others), halved);
     predictions
         .retain(|prediction| (elapsed - prediction.elapsed).share_of(elapsed) >= NOTABLE_GAIN);
-    predictions.sort_by_key(|prediction| prediction.elapsed);
+    sort_by_key(&mut predictions, |prediction| prediction.elapsed);
     let size = switches + SWITCHES_PER_THREAD * selection.profile.threads.len();
     let advice = |(rank, mut prediction): (usize, Prediction)| {
         if rank < RANGED && size <= MOST_SWITCHES_RANGED {
@@ -107,7 +108,7 @@ fn candidates(selection: &Selection<'_>) -> Option<Vec<(TargetKind, String)>> {
                 .for_each(|name| *sums.entry(name).or_default() += estimate.weight);
         }
         let mut sums = Vec::from_iter(sums.into_iter().filter(|&(_, time)| time >= least));
-        sums.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(b.0)));
+        sort_by(&mut sums, |a, b| b.1.total_cmp(&a.1).then(a.0.cmp(b.0)));
         sums.into_iter()
     };
     let known = selection.profile.symbols.functions().iter();

@@ -5,6 +5,7 @@
 
 use dwell_format::{Nanos, Span, ThreadId};
 use rustc_hash::FxHashMap;
+use tiny_sort::stable::{sort_by, sort_by_key};
 
 use super::joins::{self, Stint};
 use super::scenario::Scenario;
@@ -55,7 +56,7 @@ impl Pools {
         };
         let mut long = Vec::from_iter(stints.filter(is_work));
         let process = |stint: &Stint| profile.thread(stint.thread).process;
-        long.sort_by_key(|stint| (process(stint), stint.span.start));
+        sort_by_key(&mut long, |stint| (process(stint), stint.span.start));
         let are_together = |first: &Stint, second: &Stint| {
             process(first) == process(second)
                 && (second.span.start - first.span.start).share_of(first.span.length()) <= TOGETHER
@@ -68,7 +69,7 @@ impl Pools {
         )
     }
 
-    pub(super) fn balance(&self, profile: &Profile, scenario: &impl Scenario) -> Balance {
+    pub(super) fn balance(&self, profile: &Profile, scenario: &dyn Scenario) -> Balance {
         let factors = Vec::from_iter(
             self.0.iter().flat_map(|pool| factors(pool, &work_of(profile, pool, scenario))),
         );
@@ -92,7 +93,7 @@ impl Balance {
     }
 }
 
-fn work_of(profile: &Profile, pool: &[Stint], scenario: &impl Scenario) -> Vec<Work> {
+fn work_of(profile: &Profile, pool: &[Stint], scenario: &dyn Scenario) -> Vec<Work> {
     // By function and then by member: the time before and after the change.
     let mut functions: FxHashMap<Option<usize>, Vec<[f64; 2]>> = FxHashMap::default();
     let paths = profile.symbols.call_paths();
@@ -142,7 +143,7 @@ fn factors(pool: &[Stint], work: &[Work]) -> Vec<(Stint, f64)> {
     if amounts.clone().fold(f64::MAX, f64::min) >= (1.0 - UNEVEN) * amounts.fold(0.0, f64::max) {
         return Vec::new();
     }
-    members.sort_by(|&a, &b| work[a].own.total_cmp(&work[b].own));
+    sort_by(&mut members, |&a, &b| work[a].own.total_cmp(&work[b].own));
     let shared: f64 = members.iter().map(|&member| work[member].shared).sum();
     let levels = members.iter().zip(1..).scan(shared, |sum, (&member, count)| {
         *sum += work[member].own;

@@ -5,6 +5,7 @@
 
 use dwell_format::{Cause, Nanos, ProcessId, Span, ThreadId};
 use rustc_hash::FxHashMap;
+use tiny_sort::stable::sort_by_key;
 
 use super::assumptions::{Assumptions, Coupling};
 use super::scheduler::{Awaited, JobEnd, Scheduler};
@@ -73,7 +74,7 @@ impl Jobs {
     ) -> History {
         let (id, mut by_end) =
             (self.scheduler.add_runner(runner.jobs.len()), Vec::from_iter(&runner.jobs));
-        by_end.sort_by_key(|job| job.span.end);
+        sort_by_key(&mut by_end, |job| job.span.end);
         for (rank, job) in (0..).zip(&by_end) {
             let end = JobEnd { runner: id, rank, pool: job.takes_slot.then_some(pool) };
             stops.push(end_of(stops.profile, job), Action::EndJob(end));

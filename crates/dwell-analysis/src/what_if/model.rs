@@ -39,7 +39,7 @@ impl<'a> Variant<'a> {
         variant
     }
 
-    fn run(&self, pools: &Pools, scenario: &impl Scenario) -> f64 {
+    fn run(&self, pools: &Pools, scenario: &dyn Scenario) -> f64 {
         let is_fixed = self.plan.assumptions.coupling == Coupling::Tight;
         let balance = if is_fixed {
             Balance::none()
@@ -77,12 +77,12 @@ impl<'a> Model<'a> {
         Some(Self { sections, elapsed, pools, likely, others: OnceLock::new() })
     }
 
-    pub(crate) fn elapsed(&self, scenario: &impl Scenario) -> Nanos {
+    pub(crate) fn elapsed(&self, scenario: &dyn Scenario) -> Nanos {
         self.elapsed_in(&self.likely, scenario)
     }
 
     /// What the model leaves out, such as other programs' load, is taken to shrink in proportion.
-    pub(super) fn elapsed_in(&self, variant: &Variant<'_>, scenario: &impl Scenario) -> Nanos {
+    pub(super) fn elapsed_in(&self, variant: &Variant<'_>, scenario: &dyn Scenario) -> Nanos {
         Nanos(
             (self.elapsed.0 as f64 * variant.run(&self.pools, scenario) / variant.unchanged).round()
                 as u64,

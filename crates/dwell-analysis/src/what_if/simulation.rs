@@ -58,9 +58,9 @@ enum Flag {
     Raised(f64),
 }
 
-struct Simulation<'s, 'a, S> {
+struct Simulation<'s, 'a> {
     plan: &'s Plan<'a>,
-    scenario: &'s S,
+    scenario: &'s dyn Scenario,
     balance: &'s Balance,
     savings: Savings<'s>,
     cursors: Vec<Cursor>,
@@ -78,7 +78,7 @@ struct Simulation<'s, 'a, S> {
 }
 
 /// The elapsed nanoseconds.
-pub(super) fn run(plan: &Plan<'_>, scenario: &impl Scenario, balance: &Balance) -> f64 {
+pub(super) fn run(plan: &Plan<'_>, scenario: &dyn Scenario, balance: &Balance) -> f64 {
     let threads = &plan.stops.profile.threads;
     let mut simulation = Simulation {
         plan,
@@ -103,7 +103,7 @@ pub(super) fn run(plan: &Plan<'_>, scenario: &impl Scenario, balance: &Balance) 
     simulation.now + plan.teardown.0 as f64
 }
 
-impl<'s, 'a, S: Scenario> Simulation<'s, 'a, S> {
+impl<'s, 'a> Simulation<'s, 'a> {
     fn stops_ahead(&self, thread: ThreadId) -> &'s [Stop<'a>] {
         &self.plan.stops.by_thread[thread.index()][self.cursors[thread.index()].next..]
     }

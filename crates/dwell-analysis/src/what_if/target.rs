@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use dwell_format::ResourceKind;
 use indexmap::IndexSet;
 use regex::Regex;
+use tiny_sort::stable::sort_by_key;
 
 use crate::executions::Execution;
 use crate::holders;
@@ -92,8 +93,9 @@ impl Target {
         if let Some(one) = executions.iter().find(|one| one.program == self.name) {
             return vec![&one.program];
         }
-        executions
-            .sort_by_key(|one| std::cmp::Reverse((one.children.is_empty(), one.span.length())));
+        sort_by_key(&mut executions, |one| {
+            std::cmp::Reverse((one.children.is_empty(), one.span.length()))
+        });
         IndexSet::<&str>::from_iter(executions.iter().map(|one| one.label.as_str()))
             .into_iter()
             .collect()

@@ -1,6 +1,7 @@
 //! Draws jumps in a gutter beside the instructions.
 
 use dwell_report::reports::annotate::Instruction;
+use tiny_sort::stable::sort_by_key;
 
 const MOST_LANES: usize = 5;
 
@@ -38,7 +39,7 @@ impl Gutter {
             .enumerate()
             .filter_map(|(from, row)| Some(Arrow { from, to: row.jumps_to_row?, lane: 0 }))
             .collect();
-        jumps.sort_by_key(|jump| jump.from.abs_diff(jump.to));
+        sort_by_key(&mut jumps, |jump| jump.from.abs_diff(jump.to));
         let mut is_taken = vec![[false; MOST_LANES]; rows.len()];
         for jump in jumps {
             gutter.cells[jump.to][MOST_LANES] = '▶';

@@ -1,6 +1,7 @@
 //! The instructions with their source lines, narrowed to the hot part.
 
 use dwell_report::reports::annotate::{Annotation, Instruction, Location};
+use tiny_sort::stable::sort_by;
 
 use super::arrows::Gutter;
 use crate::terminal::numbers::{counted, percent};
@@ -145,7 +146,7 @@ fn hot_part(annotation: &Annotation) -> Vec<bool> {
     };
     let mut ranked: Vec<usize> =
         (0..rows.len()).filter(|&row| rows[row].blamed > 0.0 && is_wanted(&rows[row])).collect();
-    ranked.sort_by(|&a, &b| rows[b].blamed.total_cmp(&rows[a].blamed));
+    sort_by(&mut ranked, |&a, &b| rows[b].blamed.total_cmp(&rows[a].blamed));
     let enough = ranked.iter().take_while(|&&row| rows[row].blamed >= least).count();
     ranked.truncate(enough.clamp(HOT_ROWS / 2, HOT_ROWS));
     let mut is_shown = vec![false; rows.len()];

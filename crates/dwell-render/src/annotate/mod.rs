@@ -6,6 +6,7 @@ mod remarks;
 
 use dwell_report::Report;
 use dwell_report::reports::annotate::Annotation;
+use tiny_sort::stable::sort_by;
 
 use crate::terminal::Screen;
 use crate::terminal::numbers::{self, counted, percent, share};
@@ -18,7 +19,7 @@ pub fn text(annotation: &Report<Annotation>, shows_all: bool, width: usize) -> S
     screen.title(&format!("{}{module}", annotation.function));
     let mut parts = annotation.blamed_kinds.clone();
     parts.retain(|&(_, part)| part * 100.0 >= samples as f64);
-    parts.sort_by(|a, b| b.1.total_cmp(&a.1));
+    sort_by(&mut parts, |a, b| b.1.total_cmp(&a.1));
     let parts =
         parts.iter().map(|(kind, part)| format!("{} {kind}", percent(part / samples as f64)));
     screen.paragraph(&format!(

@@ -1,6 +1,7 @@
 //! The reasons for the large shifts of blame, and what the data addresses show.
 
 use dwell_report::reports::annotate::{Annotation, Collision, SharedLine, Shift};
+use tiny_sort::stable::sort_by;
 
 use crate::terminal::Column::{Label, Name, Number};
 use crate::terminal::numbers::{bytes, count, counted, percent};
@@ -50,7 +51,7 @@ pub(super) fn print(annotation: &Annotation, screen: &mut Screen) {
         .filter(|row| row.blamed >= LARGE_SHARE * total)
         .filter_map(|row| Some((row, row.data.as_ref()?)))
         .collect();
-    blamed.sort_by(|a, b| b.0.blamed.total_cmp(&a.0.blamed));
+    sort_by(&mut blamed, |a, b| b.0.blamed.total_cmp(&a.0.blamed));
     if !blamed.is_empty() {
         screen.heading("Data");
     }

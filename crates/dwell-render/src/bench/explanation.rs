@@ -2,6 +2,7 @@
 
 use dwell_report::Unit;
 use dwell_report::reports::diff::Reason;
+use tiny_sort::stable::sort_by;
 
 use super::report::{Bench, Comparison, Explanation, Growth, Verdict};
 use crate::diff;
@@ -41,7 +42,7 @@ pub(super) fn write_difference(
     let mut rows =
         Vec::from_iter(reasons.iter().map(|reason| (&*reason.description, reason.change)));
     rows.retain(|&(_, change)| diff::is_notable(change, total));
-    rows.sort_by(|a, b| b.1.delta().abs().total_cmp(&a.1.delta().abs()));
+    sort_by(&mut rows, |a, b| b.1.delta().abs().total_cmp(&a.1.delta().abs()));
     rows.truncate(REASONS);
     let mut rest = total;
     for (_, shown) in &rows {

@@ -7,6 +7,7 @@ use dwell_report::reports::annotate::{Annotation, SourceFile};
 use dwell_report::{Layout, Metric, Options, Report, Selection, unstable};
 use indexmap::IndexSet;
 use serde_json::{Value, json};
+use tiny_sort::stable::sort_by_key;
 
 use super::ReadSource;
 use crate::json;
@@ -77,7 +78,7 @@ fn lines(
     let stacks = selection.stacks(Metric::CPU, &Options::new().layout(Layout::Lines));
     let mut rows = stacks.map(|report| report.body.rows).unwrap_or_default();
     rows.retain(|row| row.source.as_ref().is_some_and(|source| source.file.is_some()));
-    rows.sort_by_key(|row| std::cmp::Reverse(row.inclusive.amount));
+    sort_by_key(&mut rows, |row| std::cmp::Reverse(row.inclusive.amount));
     let mut files = BTreeMap::new();
     let lines = rows.iter().take(MOST_LINES).filter_map(|row| {
         let (path, line) = row.source.as_ref().and_then(|it| Some((it.file.as_deref()?, it.line)))?;

@@ -10,6 +10,7 @@ use dwell_analysis::{Metric, Needs, Selection as Analysis};
 use dwell_report::unstable::{self, Narrowing};
 use dwell_report::{Error, Selection};
 use serde_json::{Value, json};
+use tiny_sort::stable::sort_by_key;
 
 use super::lanes;
 use super::weigher::Weigher;
@@ -86,13 +87,13 @@ fn wanted(selection: &Selection<'_>, analysis: &Analysis<'_>) -> Vec<Narrowing> 
     let repeated = phases.iter().filter(|phase| phase.occurrences.len() > 1).take(REPEATED_PHASES);
     let slowest = repeated.flat_map(|phase| {
         let mut longest = Vec::from_iter(&phase.occurrences);
-        longest.sort_by_key(|one| Reverse(one.span.length()));
+        sort_by_key(&mut longest, |one| Reverse(one.span.length()));
         longest.into_iter().take(SLOWEST).map(|one| of_phase(phase, Some(one.number)))
     });
     let whole_phases = phases.iter().take(MOST_PHASES).map(|phase| of_phase(phase, None));
     let kinds = [stalls.collect(), slowest.collect(), threads, whole_phases.collect()];
     let mut ranked =
         Vec::from_iter(kinds.into_iter().flat_map(|kind| kind.into_iter().enumerate()));
-    ranked.sort_by_key(|&(rank, _)| rank);
+    sort_by_key(&mut ranked, |&(rank, _)| rank);
     ranked.into_iter().map(|(_, narrowing)| narrowing).collect()
 }

@@ -8,6 +8,7 @@ use dwell_analysis::views::trace;
 use dwell_report::reports::what_if::WhatIf;
 use dwell_report::{Error, Selection, unstable};
 use serde_json::{Value, json};
+use tiny_sort::stable::sort_by_key;
 
 use crate::json;
 use crate::terminal::Link;
@@ -79,7 +80,7 @@ fn best_changes(selection: &Selection<'_>) -> Result<Value, Error> {
 fn bars(selection: &Selection<'_>) -> Result<Value, Error> {
     let rows = selection.processes()?.body.rows;
     let mut longest = Vec::from_iter(0..rows.len());
-    longest.sort_by_key(|&at| Reverse(rows[at].wall_ns));
+    sort_by_key(&mut longest, |&at| Reverse(rows[at].wall_ns));
     longest.truncate(MOST_BARS);
     longest.sort_unstable();
     let bar = |at: usize| {
@@ -126,7 +127,7 @@ fn histogram(
 ) -> Value {
     let mut buckets = BTreeMap::<u32, (u64, Vec<(u64, u64, String, Link)>)>::new();
     let keep_longest = |items: &mut Vec<(u64, _, _, _)>| {
-        items.sort_by_key(|item| Reverse(item.0));
+        sort_by_key(items, |item| Reverse(item.0));
         items.truncate(ITEMS_PER_BUCKET);
     };
     for item in items {

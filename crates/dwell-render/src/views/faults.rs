@@ -2,6 +2,7 @@
 
 use dwell_report::reports::faults::{FaultCosts, Faults, FileFaults};
 use dwell_report::{Metric, Selection};
+use tiny_sort::stable::sort_by_key;
 
 use super::{Answer, Request, View, say_what_is_left_out, stacks};
 use crate::terminal::Column::{self, Detail, Label, Name, Number};
@@ -144,7 +145,7 @@ fn details(row: &FileFaults) -> Vec<(String, FaultCosts)> {
                 range.costs,
             )
         }));
-        details.sort_by_key(|(_, costs)| {
+        sort_by_key(&mut details, |(_, costs)| {
             std::cmp::Reverse((
                 costs.stall_ns.unwrap_or(0),
                 costs.major.saturating_add(costs.minor),

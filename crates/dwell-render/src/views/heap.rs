@@ -7,6 +7,7 @@ use dwell_report::reports::heap::{
     AllocationSite, Heap, HeapFigures, ProcessHeap, SHORT_LIFE_NS, TEMPORARY_LIFE_NS,
 };
 use dwell_report::{Metric, Options, Report, Selection};
+use tiny_sort::stable::sort_by_key;
 
 use super::{Answer, Request, View, say_what_is_left_out, stacks};
 use crate::terminal::Column::{self, Detail, Label, Name, Number};
@@ -157,7 +158,7 @@ impl Writer<'_> {
     fn largest(&self, amount: fn(&HeapFigures) -> Amount, order: Order) -> Vec<&AllocationSite> {
         let mut sites =
             Vec::from_iter(self.heap.rows.iter().filter(|site| amount(&site.figures).blocks > 0));
-        sites.sort_by_key(|site| Reverse(order.of(amount(&site.figures))));
+        sort_by_key(&mut sites, |site| Reverse(order.of(amount(&site.figures))));
         sites.truncate(self.limit);
         sites
     }

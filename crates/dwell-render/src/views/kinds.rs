@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use dwell_report::reports::kinds::InstructionKinds;
+use tiny_sort::stable::sort_by_key;
 
 use super::{Request, say_what_is_left_out};
 use crate::terminal::Column::{Detail, Label, Name, Number};
@@ -16,7 +17,7 @@ pub(super) fn text(report: &InstructionKinds, request: &Request, screen: &mut Sc
     let (kinds, total) = (report.kinds, report.total_ns);
     screen.heading(&format!("CPU time by the kind of instruction: {}", nanos(total)));
     let mut parts = Vec::from_iter(kinds.known.each().map(|(kind, time)| (time, kind.words)));
-    parts.sort_by_key(|&(time, _)| Reverse(time));
+    sort_by_key(&mut parts, |&(time, _)| Reverse(time));
     let unknown = [
         (kinds.without_code_ns, "not known: the code was not kept"),
         (kinds.elsewhere_ns, "not known: in the kernel, or unsampled"),
@@ -53,7 +54,7 @@ pub(super) fn sentence(
     let mut parts = Vec::from_iter(
         kinds.known.each().filter(|&(kind, time)| kind.key != "other" && is_notable(time)),
     );
-    parts.sort_by_key(|&(_, time)| Reverse(time));
+    sort_by_key(&mut parts, |&(_, time)| Reverse(time));
     let parts = Vec::from_iter(
         parts.iter().map(|&(kind, time)| format!("{} {kind}", share(time, total_ns))),
     );

@@ -30,6 +30,7 @@ mod what_if;
 use dwell_report::reports::what_if::WhatIf;
 use dwell_report::{Layout, Metric, Options, Report, Selection};
 use serde::Serialize;
+use tiny_sort::stable::sort_by_key;
 
 use crate::json_text;
 use crate::shape::Shape;
@@ -208,7 +209,7 @@ fn longest_with_ancestors<T>(
     measure: impl Fn(&T) -> (u64, usize),
 ) -> Vec<&T> {
     let mut longest = Vec::from_iter(0..rows.len());
-    longest.sort_by_key(|&at| std::cmp::Reverse(measure(&rows[at]).0));
+    sort_by_key(&mut longest, |&at| std::cmp::Reverse(measure(&rows[at]).0));
     let mut is_shown = vec![false; rows.len()];
     longest.into_iter().take(most).for_each(|at| is_shown[at] = true);
     // Going backwards, a row's parent is the next one that is less deep.

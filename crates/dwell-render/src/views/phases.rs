@@ -1,6 +1,7 @@
 //! `report phases`.
 
 use dwell_report::reports::phases::{Mark, Phase, Phases};
+use tiny_sort::stable::sort_by_key;
 
 use super::{Request, View, longest_with_ancestors, say_what_is_left_out};
 use crate::shape;
@@ -34,7 +35,7 @@ fn text(phases: &Phases, request: &Request, screen: &mut Screen) {
         repeated_text(&shown, screen);
     }
     let mut marks = Vec::from_iter(phases.instants.iter().chain(&phases.counters));
-    marks.sort_by_key(|mark| mark.rank);
+    sort_by_key(&mut marks, |mark| mark.rank);
     marks_text(&marks, limit, screen);
 }
 

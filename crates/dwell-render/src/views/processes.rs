@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use dwell_report::Layout;
 use dwell_report::reports::processes::{Batch, Group, ProcessRow, Processes};
+use tiny_sort::stable::sort_by_key;
 
 use super::{Request, View, limits, longest_with_ancestors, say_what_is_left_out};
 use crate::shape;
@@ -47,7 +48,7 @@ fn text(processes: &Processes, request: &Request, screen: &mut Screen) {
     }
     screen.heading(&format!("{of}, the slowest first, not counting waits for children"));
     let mut slowest = Vec::from_iter(rows);
-    slowest.sort_by_key(|row| Reverse(row.own_ns));
+    sort_by_key(&mut slowest, |row| Reverse(row.own_ns));
     screen.table(&rows_table(slowest.into_iter().take(limit(STEP_ROWS)), false));
     say_what_is_left_out(screen, limit(STEP_ROWS), rows.len());
     processes.limits.iter().for_each(|limits| limits::text(limits, BRIEF_ROWS, true, screen));

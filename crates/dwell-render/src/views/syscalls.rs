@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::io;
 
 use dwell_report::reports::syscalls::{Syscall, Syscalls};
+use tiny_sort::stable::sort_by_key;
 
 use super::{Request, View, say_what_is_left_out, sum};
 use crate::terminal::Column::{Detail, Label, Name, Number};
@@ -69,7 +70,9 @@ fn text(calls: &Syscalls, request: &Request, screen: &mut Screen) {
 fn files_text(rows: &[Syscall], limit: usize, screen: &mut Screen) {
     let mut files =
         Vec::from_iter(rows.iter().flat_map(|row| row.files.iter().map(move |file| (row, file))));
-    files.sort_by_key(|(_, file)| Reverse(sum([file.on_cpu_ns.unwrap_or(0), file.off_cpu_ns])));
+    sort_by_key(&mut files, |(_, file)| {
+        Reverse(sum([file.on_cpu_ns.unwrap_or(0), file.off_cpu_ns]))
+    });
     if !files.is_empty() {
         screen.heading("By file or object");
         let mut table = Table::new([Label("Call"), Number("On CPU"), Number("Asleep"), Name("On")]);
@@ -88,7 +91,7 @@ fn callers_text(rows: &[Syscall], limit: usize, screen: &mut Screen) {
     let mut callers = Vec::from_iter(
         rows.iter().flat_map(|row| row.callers.iter().map(move |caller| (row, caller))),
     );
-    callers.sort_by_key(|(_, caller)| Reverse(caller.time_ns));
+    sort_by_key(&mut callers, |(_, caller)| Reverse(caller.time_ns));
     if !callers.is_empty() {
         screen.heading("By caller");
         let mut table = Table::new([Label("Call"), Number("Time"), Name("From"), Detail("")]);

@@ -1,6 +1,7 @@
 //! `report tasks`.
 
 use dwell_report::reports::tasks::Tasks;
+use tiny_sort::stable::sort_by_key;
 
 use super::{Request, View, say_what_is_left_out};
 use crate::shape;
@@ -47,7 +48,7 @@ fn text(Tasks { rows, .. }: &Tasks, request: &Request, screen: &mut Screen) {
     }
     let mut awaits =
         Vec::from_iter(rows.iter().flat_map(|row| row.awaits.iter().map(move |it| (row, it))));
-    awaits.sort_by_key(|(_, one)| std::cmp::Reverse(one.time_ns));
+    sort_by_key(&mut awaits, |(_, one)| std::cmp::Reverse(one.time_ns));
     screen.heading("Where they waited");
     let mut table = Table::new([Number("Waiting"), Name("Task"), Name("In")]);
     for (row, one) in awaits.iter().take(limit) {

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use dwell_report::reports::summary::Summary;
+use tiny_sort::stable::sort_by_key;
 
 use super::sum;
 use crate::terminal::Column::{Label, Name, Number};
@@ -29,7 +30,7 @@ pub(super) fn text(summary: &Summary, screen: &mut Screen) {
         table.row([nanos(time), share(time, total), part.words.to_owned(), meaning]);
     }
     if !small.is_empty() {
-        small.sort_by_key(|&(_, time)| Reverse(time));
+        sort_by_key(&mut small, |&(_, time)| Reverse(time));
         let time = sum(small.iter().map(|&(_, time)| time));
         let names = Vec::from_iter(small.iter().map(|(part, _)| part.words)).join("; ");
         table.row([nanos(time), share(time, total), "the rest".to_owned(), names]);

@@ -1,6 +1,7 @@
 //! `report threads`.
 
 use dwell_report::reports::threads::Threads;
+use tiny_sort::stable::sort_by_key;
 
 use super::{Request, View, imported, say_what_is_left_out};
 use crate::terminal::Column::{Detail, Name, Number};
@@ -31,7 +32,7 @@ fn text(threads: &Threads, request: &Request, screen: &mut Screen) {
     let mut table =
         Table::new([Name("Thread")].into_iter().chain(times).chain([Detail("Command")]));
     let mut rows = Vec::from_iter(&threads.rows);
-    rows.sort_by_key(|row| row.cpu_rank);
+    sort_by_key(&mut rows, |row| row.cpu_rank);
     for row in rows.iter().take(limit) {
         let [runnable, blocked, unknown] = row
             .ledger

@@ -1,6 +1,7 @@
 //! `report waits`.
 
 use dwell_report::reports::waits::{Wait, Waits};
+use tiny_sort::stable::sort_by_key;
 
 use super::{Request, View, say_what_is_left_out, stacks, sum};
 use crate::terminal::Column::{Detail, Label, Name, Number};
@@ -43,7 +44,7 @@ pub(super) fn places_text(
     screen: &mut Screen,
 ) -> (usize, usize) {
     let mut rows: Vec<&Wait> = rows.iter().filter(|row| shows_idle || !row.idle).collect();
-    rows.sort_by_key(|row| std::cmp::Reverse(row.time_ns));
+    sort_by_key(&mut rows, |row| std::cmp::Reverse(row.time_ns));
     let mut table = Table::new([
         Number("Time"),
         Number("Count"),

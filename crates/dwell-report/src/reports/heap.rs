@@ -6,6 +6,7 @@ use dwell_analysis::Needs;
 use dwell_analysis::views::heap::{self, Amount, Fate, Figures, SHORT_LIFE, TEMPORARY_LIFE};
 use schemars::JsonSchema;
 use serde::Serialize;
+use tiny_sort::stable::sort_by_key;
 
 use crate::keys::{self, Measured};
 use crate::wording::{notes, words};
@@ -223,7 +224,7 @@ fn top_sites(
     for (amount, rank) in rankings.into_iter().filter(|_| limit.is_some()) {
         let amount = |site: &usize| amount(&sites[*site].figures);
         let mut ranked = Vec::from_iter((0..sites.len()).filter(|site| amount(site).count() > 0));
-        ranked.sort_by_key(|site| Reverse(rank(amount(site))));
+        sort_by_key(&mut ranked, |site| Reverse(rank(amount(site))));
         ranked.into_iter().take(limit.unwrap_or(0)).for_each(|site| is_kept[site] = true);
     }
     sites.iter().zip(is_kept).filter_map(|(site, is_kept)| is_kept.then_some(site))

@@ -8,6 +8,7 @@ use dwell_analysis::{Needs, Selection as Analysis};
 use dwell_format::Nanos;
 use schemars::JsonSchema;
 use serde::Serialize;
+use tiny_sort::stable::sort_by_key;
 
 use super::limits::Limits;
 use crate::wording::numbers::counted;
@@ -180,6 +181,6 @@ fn groups<'a>(rows: impl Iterator<Item = (&'a str, &'a processes::ProcessRow<'a>
     }
     let named = |(name, group): (&str, Group)| Group { name: name.to_owned(), ..group };
     let mut groups = Vec::from_iter(groups.into_iter().map(named));
-    groups.sort_by_key(|group| Reverse(group.own_ns));
+    sort_by_key(&mut groups, |group| Reverse(group.own_ns));
     groups
 }

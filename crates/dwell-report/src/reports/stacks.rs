@@ -9,6 +9,7 @@ use dwell_analysis::{Function, StackTable};
 use dwell_format::FrameKind;
 use schemars::JsonSchema;
 use serde::Serialize;
+use tiny_sort::stable::sort_by_key;
 
 use super::calls::{self, CountedCalls};
 use crate::wording::{notes, words};
@@ -178,7 +179,7 @@ impl RowBuilder<'_> {
         let mut rows = flat::rows(self.table, grouping);
         if !self.options.keeps_all() {
             rows.retain(|row| self.rank(row.inclusive) > 0);
-            rows.sort_by_key(|row| Reverse((self.rank(row.own), self.rank(row.inclusive))));
+            sort_by_key(&mut rows, |row| Reverse((self.rank(row.own), self.rank(row.inclusive))));
         }
         let callers = LazyCell::new(|| flat::named_callers(self.table));
         let kept = rows.iter().take(self.options.limit.unwrap_or(usize::MAX)).map(|flat| {
@@ -224,7 +225,7 @@ impl RowBuilder<'_> {
 
     /// A parent weighs at least as much as its child, so a threshold keeps the tree connected.
     fn threshold(&self, mut weights: Vec<u64>) -> u64 {
-        weights.sort_unstable_by_key(|&weight| Reverse(weight));
+        sort_by_key(&mut weights, |&weight| Reverse(weight));
         let whole = match self.options.layout {
             Layout::Callers(_) => weights.first().copied().unwrap_or(0),
             _ => self.rank(self.total),

@@ -13,6 +13,7 @@ use dwell_analysis::{Needs, Selection as Analysis};
 use dwell_format::{Access, Ending, Nanos, Sampler};
 use schemars::JsonSchema;
 use serde::Serialize;
+use tiny_sort::stable::sort_by_key;
 
 use super::calls::{self, CountedCalls};
 use super::findings::{self, Coverage, Finding};
@@ -322,7 +323,7 @@ fn programs(threads: Vec<threads::ThreadRow>) -> Vec<Program> {
         name,
         cpu_ns: cpu.0,
     }));
-    programs.sort_by_key(|program| Reverse(program.cpu_ns));
+    sort_by_key(&mut programs, |program| Reverse(program.cpu_ns));
     programs
 }
 

@@ -7,6 +7,7 @@ use dwell_analysis::views::{sampled, threads};
 use dwell_format::Nanos;
 use schemars::JsonSchema;
 use serde::Serialize;
+use tiny_sort::stable::sort_by_key;
 
 use super::ledger::Ledger;
 use crate::{Error, Report, Selection, Thread, Weight, keys};
@@ -86,7 +87,9 @@ impl Selection<'_> {
                 }
             };
             let mut rows = Vec::from_iter(rows.into_iter().enumerate().map(row));
-            rows.sort_by_key(|row| Reverse(row.weight.map(|weight| (weight.amount, row.samples))));
+            sort_by_key(&mut rows, |row| {
+                Reverse(row.weight.map(|weight| (weight.amount, row.samples)))
+            });
             Ok((Threads { rows, has_switches: profile.has_switches() }, Vec::new()))
         })
     }
