@@ -147,9 +147,9 @@ impl Calibration {
 }
 
 impl Correction {
-    pub(super) fn append_teardown(&self, timeline: &mut Timeline, recording_end: Nanos) {
+    pub(super) fn append_teardown(&self, timeline: &mut Timeline, known_until: Nanos) {
         let Some(exit) = timeline.exit else { return };
-        let end = (exit + self.teardown_cpu).max(self.torn_down_until).min(recording_end).max(exit);
+        let end = (exit + self.teardown_cpu).max(self.torn_down_until).min(known_until).max(exit);
         let off_cpu = Span::new(exit, end - self.teardown_cpu);
         if !off_cpu.is_empty() {
             timeline.pauses.push(Pause::new(PauseKind::Preempted, off_cpu));

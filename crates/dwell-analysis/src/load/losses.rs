@@ -13,6 +13,12 @@ pub(super) fn windows(definitions: &Definitions, kinds: &[LossKind]) -> Vec<Span
     spans::union(of_kind.map(|loss| Span::new(loss.start, loss.end)))
 }
 
+/// The same for the segments that could not be read.
+pub(super) fn of_segments(definitions: &Definitions) -> Vec<Span> {
+    let gaps = definitions.losses.iter().filter(|loss| loss.is_of_segments());
+    spans::union(gaps.map(|loss| Span::new(loss.start, loss.end)))
+}
+
 pub(super) fn mark_unknown(timeline: &mut Timeline, all_windows: &[Span]) {
     let life = timeline.life;
     let mut windows: Vec<Span> =

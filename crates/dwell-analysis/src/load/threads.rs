@@ -11,6 +11,7 @@ use super::{epochs, kernel_callers, latency, losses, major_faults, stand_ins};
 use crate::clock::Clock;
 use crate::parallel;
 use crate::profile::ComparableCpu;
+use crate::spans;
 use crate::symbols::Symbols;
 use crate::timeline::Timeline;
 
@@ -22,6 +23,7 @@ pub(super) struct Builder<'a> {
     sampling: Sampling<'a>,
     calibration: Calibration,
     lost_switches: Vec<Span>,
+    lost_segments: Vec<Span>,
     end: Nanos,
     running_by_cpu: FxHashMap<u32, Nanos>,
     /// Major faults add to these.
@@ -47,6 +49,7 @@ impl<'a> Builder<'a> {
             ),
             calibration: Calibration::new(definitions),
             lost_switches: losses::windows(definitions, &[LossKind::Scheduling]),
+            lost_segments: losses::of_segments(definitions),
             end,
             running_by_cpu: FxHashMap::default(),
             waits,
@@ -107,7 +110,10 @@ impl<'a> Builder<'a> {
             kernel_callers::infer(&mut timeline, &self.waits, sampling.symbols);
         }
         if is_live {
-            correction.append_teardown(&mut timeline, self.end);
+            // Nothing is known in a gap, and the exit of a thread that ended in one has no time of its own.
+            let later = Span::new(timeline.exit.unwrap_or(self.end), self.end);
+            let gap = spans::overlapping(&self.lost_segments, later).first();
+            correction.append_teardown(&mut timeline, gap.map_or(self.end, |gap| gap.start));
         }
         timeline.seen = if is_live { timeline.life } else { timeline.life_and_samples() };
         timeline

@@ -118,6 +118,32 @@ fn a_lost_page_fault_does_not_take_the_teardown_out_of_the_ledger() {
 }
 
 #[test]
+fn a_teardown_does_not_reach_into_a_missing_segment() {
+    for (exit, teardown) in [(2.0, 3.0), (4.0, 1.0), (7.0, 0.0)] {
+        let mut script = Script::new(Access::User);
+        let thread = script.process("app", None, 0.0);
+        script.exit(thread, exit);
+        let (last_seen, done_by, scheduler_running) = (ms(exit), ms(20.0), ms(3.0));
+        let definitions = &mut script.builder.definitions;
+        definitions.teardowns.push(Teardown {
+            thread,
+            last_seen,
+            done_by,
+            scheduler_running,
+            is_final: true,
+        });
+        definitions.losses.push(Loss {
+            kind: LossKind::Scheduling,
+            start: ms(5.0),
+            end: ms(8.0),
+            count: 0,
+        });
+        let ledger = Ledger::of(&whole(&script.load(20.0))).unwrap();
+        assert_eq!(ledger.get(Activity::Exit), ms(teardown), "at {exit}");
+    }
+}
+
+#[test]
 fn the_schedulers_delay_is_taken_off_the_ends_of_sleeps() {
     let mut script = Script::new(Access::User);
     let main = script.process("app", None, 0.0);
