@@ -71,10 +71,8 @@ const BUILDS: [Build; 3] = [
 fn ninja_log(stage: &Stage) -> anyhow::Result<Vec<Logged>> {
     let step = |line: &str| {
         let [start, end, _, output, _] = Vec::from_iter(line.split('\t')).try_into().ok()?;
-        Some((
-            format!("-o {output}"),
-            (end.parse::<f64>().ok()? - start.parse::<f64>().ok()?) / 1e3,
-        ))
+        // An archiver names its output without `-o`.
+        Some((format!(" {output}"), (end.parse::<f64>().ok()? - start.parse::<f64>().ok()?) / 1e3))
     };
     Ok(fs::read_to_string(stage.path("b/out/.ninja_log"))?.lines().filter_map(step).collect())
 }
