@@ -228,8 +228,10 @@ impl<'a> Sleep<'a> {
                     exits,
                     Span::new(span.start.max(self.pause.ready - WORST_ERROR), span.end),
                 )
-                .last()
+                .iter()
                 .map(|&(_, thread)| thread)
+                // Where times are coarse, the joiner's own exit can be near enough.
+                .rfind(|&thread| thread != self.thread.id)
             }
         }
     }

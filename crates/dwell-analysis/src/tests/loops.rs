@@ -146,6 +146,18 @@ fn a_thread_that_was_in_the_way_of_a_page_fault_has_only_that_time_on_the_path()
 }
 
 #[test]
+fn a_thread_that_exits_right_after_a_join_has_not_joined_itself() {
+    let (mut script, main, worker) = two_threads(Access::Basic);
+    script.compute(worker, "work", 0, 100);
+    script.exit(worker, 100.0);
+    script.sleep(main, "join", Cause::Join, 0.0, 100.0);
+    script.exit(main, 100.1);
+    let profile = script.load(101.0);
+    let join = profile.thread(main).sleeps().next().unwrap();
+    assert_eq!(profile.edge(main, join).waking_thread(), Some(worker));
+}
+
+#[test]
 fn a_poll_ends_at_a_flag_that_a_sleeper_sets_on_waking() {
     let (mut script, main, other) = two_threads(Access::Full);
     script.sleep(other, "pause", Cause::Timer, 0.0, 99.9);
