@@ -1,7 +1,6 @@
 //! Marks the time in which the kernel dropped scheduling records as unknown, for every thread.
 
 use dwell_format::{Definitions, LossKind, Span};
-use tiny_sort::stable::sort_by_key;
 
 use crate::pause::{Pause, PauseKind, Sighting};
 use crate::spans::{self, overlapping};
@@ -55,6 +54,6 @@ pub(super) fn mark_unknown(timeline: &mut Timeline, all_windows: &[Span]) {
             pauses.push(rest);
         }
     }
-    sort_by_key(&mut pauses, |pause| pause.start);
+    pauses.sort_by_key(|pause| pause.start);
     timeline.pauses = pauses.into();
 }

@@ -172,9 +172,7 @@ impl Grid {
     fn merge(&mut self) {
         let lane = |row: &Row| (row.part, row.thread);
         // A copy of merged rows is in the order of its lanes already, and short lists sort much faster.
-        if !self.rows.is_sorted_by_key(lane) {
-            self.rows.sort_unstable_by_key(lane);
-        }
+        self.rows.sort_unstable_by_key(lane);
         self.rows.chunk_by_mut(|a, b| lane(a) == lane(b)).for_each(<[Row]>::sort_unstable);
         self.rows.dedup_by(|next, kept| kept.absorb(next));
         self.rows.dedup_by(|next, kept| kept.unite(next));
