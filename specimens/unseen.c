@@ -64,6 +64,11 @@ int main(int argc, char **argv) {
         }
     } else if (MODE("teardown")) {
         wait_for_large_children();
+    } else if (MODE("hooked")) {
+        /* At `basic`, this call goes through dwell's library. */
+        stack_t stack;
+        for (long long until = CPU() + 300 * MS; CPU() < until;)
+            for (int i = 0; i < 1000; i++) CHECK(sigaltstack(NULL, &stack) == 0);
     }
     report("cpu", cpu_of(RUSAGE_SELF) + cpu_of(RUSAGE_CHILDREN));
 }

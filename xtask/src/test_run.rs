@@ -41,7 +41,8 @@ pub(crate) fn run(arguments: &[String]) -> anyhow::Result<()> {
         let line = line?;
         println!("{line}");
         let is_panic = line.starts_with("thread '") && line.contains(" panicked at ");
-        if is_panic || follows_panic || line.starts_with("DISTURBED ") {
+        let is_operand = line.starts_with("  left: ") || line.starts_with(" right: ");
+        if is_panic || follows_panic || is_operand || line.starts_with("DISTURBED ") {
             messages.extend(line.chars().take(MOST_CHARACTERS).chain(['\n']));
         }
         follows_panic = is_panic;

@@ -96,7 +96,7 @@ pub enum Activity {
     /// The kernel's work of putting the thread on a CPU.
     Switch,
     Exit,
-    /// In dwell's agent, recording a heap call.
+    /// In a library that dwell preloads.
     Overhead,
     Preempted,
     /// Woken or just born, and not yet on a CPU.

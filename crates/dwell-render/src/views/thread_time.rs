@@ -48,6 +48,7 @@ fn meaning(part: &str, summary: &Summary) -> &'static str {
         ("unsampled", _) => "too brief for a sample",
         ("switch", _) => "the kernel putting threads on a CPU",
         ("exit", _) => "the kernel freeing the memory of what had exited",
+        ("overhead", Some("basic")) => "in the library that samples, or that records --heap",
         ("overhead", _) => "recording the heap",
         ("awaiting-cpu", _) if !summary.data.has_exact_wakeups => "after waking; an estimate",
         ("awaiting-cpu", _) => "after waking",

@@ -24,7 +24,7 @@ pub struct Ledger {
     pub blocked_ns: u64,
     /// Not recorded.
     pub unknown_ns: u64,
-    /// Spent on recording the heap.
+    /// Spent in the libraries that dwell preloads, for `--heap` or at `basic`.
     pub overhead_ns: u64,
     /// The same time in finer rows.
     pub parts: LedgerParts,
@@ -44,7 +44,7 @@ pub struct LedgerParts {
     pub switch_ns: u64,
     /// Spent in tearing down a thread or a process.
     pub exit_ns: u64,
-    /// Spent on recording the heap.
+    /// Spent in the libraries that dwell preloads, for `--heap` or at `basic`.
     pub overhead_ns: u64,
     /// Waiting to get a CPU back.
     pub preempted_ns: u64,

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::lab::{Lab, User, assert_timed, assert_within, number, rows};
 
 pub(crate) fn cpu_in_ledger(summary: &Value) -> f64 {
-    number(&summary["ledger"]["user_ns"]) + number(&summary["ledger"]["kernel_ns"])
+    ["user_ns", "kernel_ns", "overhead_ns"].map(|key| number(&summary["ledger"][key])).iter().sum()
 }
 
 /// The ledger, the threads' lifetimes and the metrics are three routes to the same sums.

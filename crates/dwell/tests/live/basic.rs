@@ -108,6 +108,18 @@ fn children_are_followed_through_fork_and_exec() {
 }
 
 #[test]
+fn time_in_dwells_own_library_is_overhead_and_adds_up() {
+    let lab = Lab::confined();
+    lab.compile("unseen.c", "unseen", &[]);
+    lab.record(Ordinary, &["./unseen", "hooked"]);
+    let summary = assert_adds_up(&lab, 1);
+    assert!(number(&summary["ledger"]["overhead_ns"]) > 0.0, "{summary}");
+    let text = lab.stdout(&["report", "--verbose"]);
+    assert!(text.contains("in the library that samples"), "{text}");
+    assert!(!text.contains("recording the heap"), "{text}");
+}
+
+#[test]
 fn threads_that_are_seldom_read_get_no_more_cpu_time_than_they_used() {
     let lab = Lab::confined();
     lab.compile("crowd.c", "crowd", &[]);
