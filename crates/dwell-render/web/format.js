@@ -22,8 +22,14 @@ export function byteSize(bytes) {
   return threeDigits(bytes / 1024 ** power, ["KiB", "MiB", "GiB", "TiB"][power - 1]);
 }
 
+/**
+ * By their decimals. Making one takes far longer than using it.
+ * @type {Intl.NumberFormat[]}
+ */
+const numberFormats = [];
+
 /** @param {number} number */
-export const count = (number, decimals = 0) => number.toLocaleString("en-US", { maximumFractionDigits: decimals });
+export const count = (number, decimals = 0) => (numberFormats[decimals] ??= new Intl.NumberFormat("en-US", { maximumFractionDigits: decimals })).format(number);
 
 /**
  * Only nothing shows as 0%, and only everything as 100%.

@@ -51,7 +51,8 @@ export class Stacks {
     const [metric, { filter, caveats }, { names, labels }] = [this.#metric(key), rowsOfSelection(this.recording, key), this.tree];
     /** @type {Share[]} */
     const shares = [];
-    if (metric) ownWeights(this.recording, metric, filter).forEach((weight, node) => weight > 0 && shares.push({ name: names[labels[node]], weight }));
+    const own = metric ? ownWeights(this.recording, metric, filter) : [];
+    for (let node = 0; node < own.length; node++) if (own[node] > 0) shares.push({ name: names[labels[node]], weight: own[node] });
     return { shares, caveats };
   }
 

@@ -71,6 +71,7 @@ export class Tree {
     const [ownByLabel, inclusiveByLabel] = [new Float64Array(this.names.length), new Float64Array(this.names.length)];
     let total = 0;
     for (let node = own.length - 1; node >= 0; node--) {
+      if (inclusive[node] === 0) continue;
       if (parents[node] >= 0) inclusive[parents[node]] += inclusive[node];
       if (isOutermost[node]) inclusiveByLabel[labels[node]] += inclusive[node];
       ownByLabel[labels[node]] += own[node];

@@ -62,7 +62,7 @@ pub(super) fn page_at_scale(stage: &Stage) -> anyhow::Result<()> {
     );
     let level = stage.levels()[0];
     let compilers = [PROGRAMS[3].1, PROGRAMS[4].1].map(|words| {
-        format!("timeout 130 sh -c 'while \"$@\"; do :; done' - {} &", shell_words::join(words))
+        format!("timeout 150 sh -c 'while \"$@\"; do :; done' - {} &", shell_words::join(words))
     });
     stage.clear();
     let script = format!("{} wait", compilers.concat());
