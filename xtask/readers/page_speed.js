@@ -16,7 +16,9 @@ await withPage(process.argv[2], async (page) => {
         Object.assign(document.querySelector("#from"), { value: from }).dispatchEvent(new Event("change"));
         requestAnimationFrame(() => setTimeout(() => done(performance.now() - start)));
       });
+    const before = await inUrl(page, "range");
     selections.push(await page.evaluate(select, (length * turn) / 20));
+    if ((await inUrl(page, "range")) === before) throw new Error(`The range stayed at ${before}: ${await page.textContent("#range-error")}`);
   }
   return { drawn, selections };
 });

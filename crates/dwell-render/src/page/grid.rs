@@ -222,7 +222,11 @@ impl Grid {
     pub(super) fn finish(&mut self, moved: &[u32]) {
         self.rows.iter_mut().for_each(|row| row.node = moved[row.node as usize]);
         self.merge();
-        while !self.fits() && self.coarsen(u64::MAX) {}
+        while !self.fits() && self.coarsen(self.coarsest) {}
+        let Some(&whole) = self.coarser.first().filter(|_| !self.fits()) else { return };
+        // Many threads with many functions take room on any grid. Ranges are worth half as much again.
+        let most = MOST_PLACES.max(self.copy(whole, |node| node).places().count() * 3 / 2);
+        while self.places().count() > most && self.coarsen(u64::MAX) {}
     }
 }
 
@@ -264,6 +268,15 @@ mod tests {
         (0..count).for_each(|number| grid.add(row(1000 * number, 1000, 700)));
         assert_eq!((grid.step, grid.rows.len() as u64), (50_000, count / 50));
         assert!(grid.rows.iter().all(|row| (row.length, row.weight) == (1, 50 * 700)));
+    }
+
+    #[test]
+    fn steps_are_kept_where_fewer_would_save_little() {
+        let count = MOST_PLACES as u32 + 1;
+        let mut grid = Grid::new(Nanos(1_000_000));
+        (0..count).for_each(|node| grid.add(Row { node, ..row(node.into(), 1, 1) }));
+        grid.finish(&Vec::from_iter(0..count));
+        assert_eq!((grid.step, grid.rows.len()), (1_000_000 / STEPS[0], count as usize));
     }
 
     #[test]
