@@ -48,7 +48,8 @@ fn busy_cpus() {
         Command::new(&words[0]).args(&words[1..]).stdout(Stdio::null()).spawn().unwrap();
     let cpus = pmu::online_cpus().unwrap();
     let plan = Plan {
-        lockable_bytes: Some((RING_BYTES * cpus.len()) as u64),
+        // Room for the smaller rings beside it, and not for a larger one.
+        lockable_bytes: Some((2 * RING_BYTES * cpus.len()) as u64),
         cpus,
         period: Some(SAMPLING_PERIOD),
         ..Plan::default()
