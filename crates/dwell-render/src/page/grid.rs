@@ -2,7 +2,7 @@
 
 use dwell_format::{Nanos, ThreadId};
 
-/// The most places that a page holds.
+/// The most places that a page holds, unless fewer steps would save little. See `finish`.
 pub(super) const MOST_PLACES: usize = 700_000;
 /// A place has a row for each of a few metrics.
 const MOST_ROWS: usize = 3 * MOST_PLACES;

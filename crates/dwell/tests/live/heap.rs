@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::accuracy::cpu_in_ledger;
 use crate::lab::{Lab, User, assert_within, library, number, rows, skip, text};
 
 const METRICS: [&str; 4] = ["allocs", "alloc-bytes", "peak-bytes", "leaked-bytes"];
@@ -261,17 +262,11 @@ fn the_agents_time_is_overhead_and_not_the_programs() {
     lab.compile("heap.c", "heap", &["-fno-builtin"]);
     for user in lab.users() {
         lab.record(user, &["--heap", "./heap", "sampled"]);
-        let (cpu, ledger) = (lab.folded("cpu"), lab.report(&["summary"])["ledger"].clone());
+        let (cpu, summary) = (lab.folded("cpu"), lab.report(&["summary"]));
         assert!(cpu.through(&["heap;heap;[overhead]"]) > 0.2 * cpu.total(), "{cpu:?}");
-        assert_eq!(cpu.through(&["[overhead]"]), number(&ledger["overhead_ns"]));
+        assert_eq!(cpu.through(&["[overhead]"]), number(&summary["ledger"]["overhead_ns"]));
         assert_eq!(cpu.sum(|frames| frames.iter().any(|frame| frame.contains("dwell"))), 0.0);
-        assert_eq!(
-            ["user_ns", "kernel_ns", "overhead_ns"]
-                .map(|key| number(&ledger[key]))
-                .iter()
-                .sum::<f64>(),
-            cpu.total()
-        );
+        assert_eq!(cpu_in_ledger(&summary), cpu.total());
     }
 }
 

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::accuracy::cpu_in_ledger;
 use crate::lab::{Lab, User, assert_within, number, rows, text};
 
 #[test]
@@ -169,7 +170,7 @@ fn rapid_turns_are_all_counted_and_attributed() {
         });
         assert!(by_peer > 1500.0 && by_peer > 0.9 * count(&|_| true), "{user:?} {wakeups}");
         let summary = lab.report(&["summary"]);
-        let cpu = number(&summary["ledger"]["user_ns"]) + number(&summary["ledger"]["kernel_ns"]);
+        let cpu = cpu_in_ledger(&summary);
         assert_within(3.0, cpu, number(&summary["kernel_counted_cpu_ns"]), user);
     }
 }
