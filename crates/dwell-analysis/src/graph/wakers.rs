@@ -17,14 +17,14 @@ use crate::pause::{Pause, PauseKind};
 use crate::timelines::Timelines;
 
 const REMEMBERED_STOPS: usize = 32;
-/// The nearest turns are among the first in their heap.
+/// The nearest transitions are among the first in their heap.
 const MAX_LOOK_AHEAD: usize = 64;
 /// A sweep begins by finding its place in every thread, so a stretch has many more switches than there are threads.
 const SWITCHES_PER_STRETCH_AND_THREAD: usize = 256;
 
 /// A thread's start or stop. Stops go before starts at the same time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Turn {
+struct Transition {
     time: Nanos,
     starts_running: bool,
     thread: ThreadId,
@@ -34,7 +34,7 @@ struct Turn {
 
 struct Sweep<'a> {
     timelines: &'a Timelines,
-    turns: BinaryHeap<Reverse<Turn>>,
+    transitions: BinaryHeap<Reverse<Transition>>,
     running: Vec<ThreadId>,
     /// The latest first.
     stopped: VecDeque<Candidate>,
@@ -84,22 +84,23 @@ fn earliest_waking(sleep: &Pause) -> Nanos {
 }
 
 impl<'a> Sweep<'a> {
-    /// With each thread's first turn that is not before `time`.
+    /// With each thread's first transition that is not before `time`.
     fn from(timelines: &'a Timelines, time: Nanos) -> Self {
         let mut sweep = Self {
             timelines,
-            turns: BinaryHeap::new(),
+            transitions: BinaryHeap::new(),
             running: Vec::new(),
             stopped: VecDeque::new(),
         };
         for thread in &timelines.threads {
             let pauses = thread.pauses.partition_point(|pause| pause.start < time);
             let since = thread.pauses[..pauses].last().map_or(thread.life.start, |pause| pause.end);
-            let turn = Turn { time: since, starts_running: true, thread: thread.id, pauses };
+            let transition =
+                Transition { time: since, starts_running: true, thread: thread.id, pauses };
             match thread.life {
                 life if life.is_empty() || life.end < time => {}
-                _ if since < time => sweep.start(turn),
-                _ => sweep.turns.push(Reverse(turn)),
+                _ if since < time => sweep.start(transition),
+                _ => sweep.transitions.push(Reverse(transition)),
             }
         }
         sweep
@@ -107,62 +108,71 @@ impl<'a> Sweep<'a> {
 
     /// Sets the edges of the sleeps that end in `stretch`.
     fn run(mut self, teams: &Teams, stretch: Span, edges: &Edges) {
-        while let Some(Reverse(turn)) = self.turns.pop().filter(|turn| turn.0.time < stretch.end) {
-            let thread = self.timelines.thread(turn.thread);
-            if !turn.starts_running {
-                self.stop(turn, thread.pauses.get(turn.pauses));
+        while let Some(Reverse(transition)) =
+            self.transitions.pop().filter(|transition| transition.0.time < stretch.end)
+        {
+            let thread = self.timelines.thread(transition.thread);
+            if !transition.starts_running {
+                self.stop(transition, thread.pauses.get(transition.pauses));
                 continue;
             }
-            let before = &thread.pauses[..turn.pauses];
+            let before = &thread.pauses[..transition.pauses];
             if let Some(pause) =
                 before.last().filter(|pause| pause.is_sleep() && stretch.contains(pause.end))
             {
                 let sleep = Sleep::new(self.timelines, teams, thread, pause);
-                edges.set(thread.id, before.len() - 1, sleep.edge(|| self.candidates(turn, pause)));
+                edges.set(
+                    thread.id,
+                    before.len() - 1,
+                    sleep.edge(|| self.candidates(transition, pause)),
+                );
             }
-            self.start(turn);
+            self.start(transition);
         }
     }
 
-    fn start(&mut self, turn: Turn) {
-        let thread = self.timelines.thread(turn.thread);
-        let time = thread.pauses.get(turn.pauses).map_or(thread.life.end, |pause| pause.start);
-        self.turns.push(Reverse(Turn { time, starts_running: false, ..turn }));
-        self.running.push(turn.thread);
+    fn start(&mut self, transition: Transition) {
+        let thread = self.timelines.thread(transition.thread);
+        let time =
+            thread.pauses.get(transition.pauses).map_or(thread.life.end, |pause| pause.start);
+        self.transitions.push(Reverse(Transition { time, starts_running: false, ..transition }));
+        self.running.push(transition.thread);
     }
 
-    fn stop(&mut self, turn: Turn, pause: Option<&Pause>) {
-        self.running.retain(|&other| other != turn.thread);
-        self.stopped.retain(|other| other.thread != turn.thread);
+    fn stop(&mut self, transition: Transition, pause: Option<&Pause>) {
+        self.running.retain(|&other| other != transition.thread);
+        self.stopped.retain(|other| other.thread != transition.thread);
         self.stopped.truncate(REMEMBERED_STOPS);
         if pause.is_none_or(|pause| pause.kind != PauseKind::Born) {
             let stopped_by_itself = pause.is_none_or(Pause::is_sleep);
             self.stopped.push_front(Candidate {
-                thread: turn.thread,
-                ran_until: turn.time,
+                thread: transition.thread,
+                ran_until: transition.time,
                 stopped_by_itself,
             });
         }
-        let next = |pause: &Pause| Turn {
+        let next = |pause: &Pause| Transition {
             time: pause.end,
             starts_running: true,
-            pauses: turn.pauses + 1,
-            ..turn
+            pauses: transition.pauses + 1,
+            ..transition
         };
-        self.turns.extend(pause.map(next).map(Reverse));
+        self.transitions.extend(pause.map(next).map(Reverse));
     }
 
     /// The threads that were on a CPU when this sleep may have ended.
-    fn candidates(&self, turn: Turn, sleep: &Pause) -> Vec<Candidate> {
+    fn candidates(&self, transition: Transition, sleep: &Pause) -> Vec<Candidate> {
         let timelines = self.timelines;
-        let on_cpu = |&thread| Candidate { thread, ran_until: turn.time, stopped_by_itself: false };
+        let on_cpu =
+            |&thread| Candidate { thread, ran_until: transition.time, stopped_by_itself: false };
         let mut candidates = Vec::from_iter(self.running.iter().map(on_cpu));
         // Where times are estimates, the waker's run may have been placed just after the wake-up.
-        let ahead = self.turns.iter().take(if timelines.is_polled() { MAX_LOOK_AHEAD } else { 0 });
-        let soon = ahead.map(|turn| turn.0).filter(|other| {
+        let ahead =
+            self.transitions.iter().take(if timelines.is_polled() { MAX_LOOK_AHEAD } else { 0 });
+        let soon = ahead.map(|transition| transition.0).filter(|other| {
             other.starts_running
-                && timelines.thread(other.thread).life.start < turn.time
-                && other.time < turn.time + timelines.timing_error()
+                && timelines.thread(other.thread).life.start < transition.time
+                && other.time < transition.time + timelines.timing_error()
                 && !needs_waker(timelines, other.thread, other.pauses)
         });
         candidates.extend(soon.map(|other| Candidate {
@@ -179,11 +189,11 @@ impl<'a> Sweep<'a> {
         let asking = Span::new(sleep.start - WORST_ERROR, sleep.start + WORST_ERROR);
         let is_unasked = |other: ThreadId| {
             timelines.is_housekeeper(other)
-                && !timelines.is_housekeeper(turn.thread)
+                && !timelines.is_housekeeper(transition.thread)
                 && timelines.thread(other).awake_in(asking) == Nanos::ZERO
         };
         candidates.retain(|other| {
-            other.thread != turn.thread
+            other.thread != transition.thread
                 && !is_only_dying(timelines, other.thread, sleep.start)
                 && !is_unasked(other.thread)
         });
