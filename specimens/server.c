@@ -14,6 +14,7 @@ static void *volatile kept;
 
 FUNCTION void routine(void) { ROUNDS(50000); }
 FUNCTION void rebuild_index(void) { SPIN(150 * MS); }
+FUNCTION void compact_log(void) { SPIN(50 * MS); nap(MS / 50); SPIN(100 * MS); }
 FUNCTION void wait_for_backend(void) { nap(150 * MS); NO_TAIL_CALL; }
 FUNCTION void handle(void) { nap(3 * MS); NO_TAIL_CALL; }
 FUNCTION void keep_session(size_t size) { kept = memset(malloc(size), 1, size); }
@@ -57,6 +58,7 @@ int main(void) {
         if (read(0, &letter, 1) != 1) return 0;
         long long began = WALL();
         if (letter == 'c') rebuild_index();
+        if (letter == 'n') compact_log();
         if (letter == 'w') wait_for_backend();
         if (letter == 'b') batch();
         if (letter == 'm') keep_session(64 << 20);

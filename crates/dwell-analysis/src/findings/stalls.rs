@@ -24,20 +24,26 @@ pub(super) const KIND: Kind = Kind {
         let is_unsure = |serving: &&ServingLoop| {
             let mut turns = service::selected_turns(context.selection, serving);
             is_for_clients(context.profile, serving)
-                && turns.any(|(_, turn)| is_long(serving, turn) && !turn.is_single)
+                && turns.any(|(_, turn)| {
+                    is_long(serving, turn.at_most().unwrap_or(turn.span.length()))
+                        && !is_long(serving, turn.sure_length())
+                })
         };
         let loops = service::with_clients(context.profile);
         let has_unknown_socket = |serving: &&ServingLoop| {
             let turns = service::selected_turns(context.selection, serving);
-            let mut long = turns.filter(|(_, turn)| is_long(serving, turn)).take(MOST_STALLS);
+            let mut long =
+                turns.filter(|(_, turn)| is_long(serving, turn.span.length())).take(MOST_STALLS);
             long.any(|(thread, turn)| may_await_client(context.profile, serving, thread, turn))
         };
-        (loops.iter().any(is_unsure).then_some("long stretches may be many turns")).or_else(|| {
-            loops
-                .iter()
-                .any(has_unknown_socket)
-                .then_some("long waits on sockets may be for clients")
-        })
+        (loops.iter().any(is_unsure).then_some("long stretches may be one turn or many")).or_else(
+            || {
+                loops
+                    .iter()
+                    .any(has_unknown_socket)
+                    .then_some("long waits on sockets may be for clients")
+            },
+        )
     },
     find,
 };
@@ -45,8 +51,8 @@ pub(super) const KIND: Kind = Kind {
 /// Of each thread's, to tell what wakes it.
 const SLEEPS_LOOKED_AT: usize = 200;
 
-fn is_long(serving: &ServingLoop, turn: &Turn) -> bool {
-    turn.span.length() >= LONG_STALL.max(serving.median.times(STALL_RATIO))
+fn is_long(serving: &ServingLoop, length: Nanos) -> bool {
+    length >= LONG_STALL.max(serving.median.times(STALL_RATIO))
 }
 
 /// A thread that its own timer wakes does housekeeping, which may well take long.
@@ -80,7 +86,7 @@ fn find(context: &Context<'_, '_>) -> Vec<Finding> {
     for serving in service::with_clients(profile) {
         let turns = service::selected_turns(context.selection, serving);
         let mut long =
-            Vec::from_iter(turns.filter(|(_, turn)| turn.is_single && is_long(serving, turn)));
+            Vec::from_iter(turns.filter(|(_, turn)| is_long(serving, turn.sure_length())));
         sort_by_key(&mut long, |(_, turn)| std::cmp::Reverse(turn.span.length()));
         if long.is_empty() || !is_for_clients(profile, serving) {
             continue;
@@ -159,10 +165,19 @@ fn finding(
     let is_on_file = !is_for_other && cause == PathCause::Active(Activity::Kernel);
     let file = resource.filter(|_| is_on_file).map(|name| ("resource", Figure::Name(name)));
     let has_file = file.is_some();
+    let length = longest.span.length();
+    let bounds = longest.at_least().map(|least| [least, length]);
+    let bounds = bounds.or(longest.at_most().map(|most| [length, most]));
+    figures.extend(bounds.into_iter().flat_map(|[least, most]| {
+        [("at_least", Figure::Time(least)), ("at_most", Figure::Time(most))]
+    }));
     figures.extend(file);
     Finding {
         cost: turns.iter().map(|(_, turn)| turn.span.length()).sum::<Nanos>(),
         evidence: match (turns.len(), is_for_other) {
+            _ if bounds.is_some() => {
+                "The longest turn of {threads} took between {at_least} and {at_most}, at {at}, where the median is {usual}. Sleeps too brief to be seen leave its length open."
+            }
             _ if has_file => {
                 "The longest turn of {threads} took {longest}, at {at}, where the median is {usual}. Much of it went on {resource}."
             }

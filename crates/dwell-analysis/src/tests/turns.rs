@@ -73,6 +73,87 @@ fn long_calls_that_part_at_the_loop_are_two_turns() {
     );
 }
 
+/// Between two spells of ordinary turns, `scan` runs for each of the `parts`, with a brief sleep after all but the last.
+fn in_parts(access: Access, parts: &[u32], seen: Option<usize>) -> Profile {
+    let (mut script, main) = attached(access);
+    serve(&mut script, main, POLLING, 0, 200);
+    (0..20).for_each(|at| script.sample(main, "main;run;reply", f64::from(at) * 10.0 + 0.05));
+    let mut at = 200;
+    for (index, &part) in parts.iter().enumerate() {
+        let (from, to) = (f64::from(at) + 0.2, f64::from(at) + 0.26);
+        match index {
+            0 => {}
+            _ if Some(index) == seen => _ = script.sleep(main, POLLING.0, POLLING.1, from, to),
+            _ => script.sleep_unseen(main, from, to),
+        }
+        script.compute(main, "main;run;scan", at, at + part);
+        at += part;
+    }
+    serve(&mut script, main, POLLING, at, at + 200);
+    script.load(f64::from(at + 200))
+}
+
+/// In whole milliseconds: each stall's length, the least that it may be, and the most.
+fn bounds(profile: &Profile) -> Vec<[u64; 3]> {
+    let rows = stalls(&whole(profile), 100, None, Paths::All).unwrap().rows;
+    Vec::from_iter(rows.iter().map(|row| {
+        let length = row.span.length();
+        assert_eq!(row.is_single, row.at_least.is_none());
+        [Some(length), row.at_least, row.at_most]
+            .map(|time| (time.unwrap_or(length).0 + 500_000) / 1_000_000)
+    }))
+}
+
+#[test]
+fn a_turn_is_joined_across_a_brief_unseen_sleep_and_says_so() {
+    for access in [Access::Full, Access::User] {
+        let profile = in_parts(access, &[40, 60], None);
+        assert_eq!((bounds(&profile), kinds(&profile)), (vec![[100, 60, 100]], vec!["stalls"]));
+    }
+}
+
+#[test]
+fn a_joined_turn_raises_no_finding_unless_one_part_is_long_enough() {
+    let profile = in_parts(Access::Full, &[10, 30, 5, 20], None);
+    assert_eq!((bounds(&profile), kinds(&profile)), (vec![[65, 30, 65]], vec![]));
+}
+
+#[test]
+fn like_turns_with_unseen_sleeps_between_stay_apart_and_say_that_they_may_be_one() {
+    assert_eq!(bounds(&in_parts(Access::Full, &[60; 3], None)), [[60, 60, 180]; 3]);
+}
+
+#[test]
+fn one_seen_visit_among_like_turns_settles_the_other_sleeps() {
+    assert_eq!(bounds(&in_parts(Access::Full, &[60; 3], Some(1))), [[60; 3]; 3]);
+    assert_eq!(bounds(&in_parts(Access::Full, &[80, 40, 60], Some(1))), [[100, 60, 100], [80; 3]]);
+}
+
+#[test]
+fn slow_requests_that_meet_by_chance_are_not_joined() {
+    let (mut script, main) = attached(Access::Full);
+    let (mut random, mut at, mut truth) = (fastrand::Rng::with_seed(1), 0, Vec::new());
+    for _ in 0..1000 {
+        let is_slow = random.u32(..10) == 0;
+        let length = if is_slow { random.u32(20..60) } else { 0 };
+        script.compute(main, "main;run;scan", at, at + length);
+        truth.extend(is_slow.then_some(u64::from(length)));
+        at += length;
+        if is_slow {
+            script.sleep_unseen(main, f64::from(at) + 0.02, f64::from(at) + 0.05);
+        } else {
+            serve(&mut script, main, POLLING, at, at + 1);
+            at += 1;
+        }
+    }
+    let profile = script.load(at.into());
+    let rows = stalls(&whole(&profile), 1000, None, Paths::All).unwrap().rows;
+    let lengths = rows.iter().map(|row| (row.span.length().0 + 500_000) / 1_000_000);
+    truth.sort_by_key(|&length| std::cmp::Reverse(length));
+    assert_eq!(Vec::from_iter(lengths), truth);
+    assert!(rows.iter().any(|row| row.at_most.is_some()));
+}
+
 #[test]
 fn a_stall_is_not_charged_to_a_sample_outside_it() {
     let (mut script, main) = attached(Access::Full);

@@ -72,7 +72,8 @@ pub(super) struct Cores<'a> {
     /// The length of all the others, in periods. Each is a chance for a false core.
     exposure: f64,
     running: Nanos,
-    has_light_turns: bool,
+    /// Of the stretches' lengths.
+    pub(super) median: Nanos,
 }
 
 impl<'a> Cores<'a> {
@@ -83,8 +84,7 @@ impl<'a> Cores<'a> {
         stretches: &[Span],
     ) -> Self {
         let (_, [median]) = percentiles(stretches.iter().map(|stretch| stretch.length()), [50]);
-        let (longest_usual, has_light_turns) =
-            (median.times(4).max(SHORTEST), median <= LIGHT_TURN);
+        let longest_usual = median.times(4).max(SHORTEST);
         let (mut usual, mut exposure) = (Vec::new(), 0.0);
         for &stretch in stretches {
             if stretch.length() < longest_usual {
@@ -100,7 +100,7 @@ impl<'a> Cores<'a> {
             thread,
             usual,
             exposure,
-            has_light_turns,
+            median,
             running: thread.running_in(thread.life),
         }
     }
@@ -201,7 +201,7 @@ impl<'a> Cores<'a> {
         // The chance of so many in a row, allowing for how little a few neighbours say of the call's true share.
         let more = (0..run.len()).map(|more| more as f64);
         let chance: f64 = more.map(|more| (alike + more) / (all + more)).product();
-        if self.has_light_turns && alike < 1.0 {
+        if self.median <= LIGHT_TURN && alike < 1.0 {
             let chance = chance.min(MOST_OF_A_LIGHT_TURN.powf(run.len() as f64));
             return self.is_no_chance(chance, run.len() as f64)
                 && !paths.is_under(self.idle_site, call);

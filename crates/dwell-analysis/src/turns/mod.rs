@@ -2,11 +2,14 @@
 //!
 //! A thread that serves comes back again and again to one wait, its idle point. A turn is the stretch from one visit
 //! there to the next. A visit that finds work waiting does not sleep and is hardly ever seen, so a stretch between two
-//! seen visits may be many turns. `cores` finds the parts of it that are surely in one.
+//! seen visits may be many turns. `cores` finds the parts of it that are surely in one. A brief sleep that
+//! was not seen may be no visit at all, which `unseen_sleeps` weighs.
 
 mod cores;
 mod idle_points;
 mod stretches;
+mod turn;
+mod unseen_sleeps;
 
 use dwell_format::{Nanos, Span, ThreadId};
 
@@ -14,7 +17,7 @@ use crate::parallel;
 use crate::tally::percentiles;
 use crate::timelines::Timelines;
 pub(crate) use idle_points::IdlePoint;
-pub(crate) use stretches::{Turn, Turns};
+pub(crate) use turn::{Turn, Turns};
 
 /// A stall is this many times as long as its loop's median turn, or else `LONG_STALL`.
 pub(crate) const STALL_RATIO: u64 = 10;
@@ -32,9 +35,9 @@ pub(crate) struct ServingLoop {
 
 impl ServingLoop {
     pub(crate) fn is_stall(&self, turn: &Turn) -> bool {
+        let least = |usual: Nanos| usual.times(STALL_RATIO).clamp(cores::SHORTEST, LONG_STALL);
         // A busy loop often goes through many turns without a sleep.
-        let usual = if turn.is_single { self.median } else { self.ninetieth };
-        turn.span.length() >= usual.times(STALL_RATIO).clamp(cores::SHORTEST, LONG_STALL)
+        turn.sure_length() >= least(self.median) || turn.span.length() >= least(self.ninetieth)
     }
 }
 

@@ -4,6 +4,8 @@ use dwell_format::{Span, ThreadId};
 
 use super::cores::{self, Core, Cores, TurnSample};
 use super::idle_points::IdlePoint;
+use super::turn::{Turn, Turns};
+use super::unseen_sleeps::UnseenSleeps;
 use crate::pause::{Pause, PauseKind};
 use crate::spans;
 use crate::timeline::Timeline;
@@ -16,23 +18,6 @@ const SURE_SHARE: f64 = 0.5;
 const POSSIBLE_SHARE: f64 = 0.2;
 /// Two cores of this share, under different calls of the loop, may well be two turns.
 const NOTABLE_SHARE: f64 = 0.1;
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Turn {
-    pub(crate) span: Span,
-    /// Otherwise it may be several turns without a sleep between them.
-    pub(crate) is_single: bool,
-    /// Whether it began before what is known of the thread, or went on after.
-    pub(crate) is_cut: bool,
-}
-
-#[derive(Default)]
-pub(crate) struct Turns {
-    /// In order.
-    pub(crate) all: Vec<Turn>,
-    /// Busy stretches of many turns, which cannot be told apart.
-    pub(crate) blurred: Vec<Span>,
-}
 
 impl Turns {
     /// `served` is the thread's life without its start-up. Unless it `is_for_work`, its exit follows a shutdown.
@@ -54,7 +39,7 @@ impl Turns {
         let (cores, mut turns) =
             (Cores::new(timelines, thread, point.site, &stretches), Self::default());
         for &stretch in &stretches {
-            let turn = |span, is_single| Turn { span, is_single, is_cut: is_cut(span) };
+            let turn = |span, is_single| Turn::new(span, is_single, is_cut(span));
             if stretch.length() < cores::SHORTEST || point.is_per_connection {
                 turns.all.push(turn(stretch, point.is_per_connection));
                 continue;
@@ -79,6 +64,7 @@ impl Turns {
                 turns.all.push(turn(stretch, share >= SURE_SHARE));
             }
         }
+        UnseenSleeps { timelines, thread, point, cores: &cores, served }.settle(&mut turns);
         turns
     }
 }

@@ -70,8 +70,12 @@ impl Blame {
 pub struct Stall {
     pub thread: ThreadLabel,
     pub span: Span,
-    /// Otherwise it may be several turns without a sleep between them.
+    /// Otherwise it may be several turns.
     pub is_single: bool,
+    /// Its longest part, if it was joined across unseen sleeps.
+    pub at_least: Option<Nanos>,
+    /// The whole that it may be a part of, across unseen sleeps.
+    pub at_most: Option<Nanos>,
     /// Whether it began before what is known of the thread, or went on after.
     pub is_cut: bool,
     /// How far each end may be off.
@@ -128,8 +132,10 @@ pub fn stalls(
             thread: profile.label(thread, turn.span.start),
             span: turn.span,
             is_single: turn.is_single,
+            at_least: turn.at_least(),
+            at_most: turn.at_most(),
             is_cut: turn.is_cut,
-            error: sampling.max(profile.timing_error()),
+            error: sampling.max(profile.timing_error()).max(turn.doubt()),
             blame: blame(profile, thread, turn.span)?,
             path: None,
         };

@@ -145,9 +145,9 @@ pub fn sentence(stall: &Stall) -> String {
 }
 
 pub fn length(stall: &Stall) -> String {
-    let [unsure, cut] =
-        [(!stall.single_turn, "~"), (stall.cut, "+")].map(|(is, mark)| if is { mark } else { "" });
-    format!("{unsure}{}{cut}", nanos(stall.length_ns))
+    let marks = [(!stall.single_turn, "~"), (stall.cut || stall.at_most_ns.is_some(), "+")];
+    let [shorter, longer] = marks.map(|(is, mark)| if is { mark } else { "" });
+    format!("{shorter}{}{longer}", nanos(stall.length_ns))
 }
 
 pub fn function(stall: &Stall, callers: usize) -> String {
@@ -155,14 +155,19 @@ pub fn function(stall: &Stall, callers: usize) -> String {
         + if stall.inferred_function { " (inferred)" } else { "" }
 }
 
-fn legend<'a>(mut shown: impl Iterator<Item = &'a Stall> + Clone, screen: &mut Screen) {
-    let error = shown.clone().map(|stall| stall.resolution_ns).max().filter(|&error| error > 0);
+fn legend<'a>(shown: impl Iterator<Item = &'a Stall> + Clone, screen: &mut Screen) {
+    let note = |is_marked: fn(&Stall) -> bool, text: &str| {
+        shown.clone().any(is_marked).then(|| text.to_owned())
+    };
+    let unmarked = shown.clone().filter(|it| it.at_least_ns.or(it.at_most_ns).is_none());
+    let error = unmarked.map(|stall| stall.resolution_ns).max().filter(|&error| error > 0);
     let notes = [
-        shown
-            .clone()
-            .any(|it| !it.single_turn)
-            .then(|| "~ may be several turns without a sleep between them.".to_owned()),
-        shown.any(|it| it.cut).then(|| "+ reaches past the recording.".to_owned()),
+        note(|it| !it.single_turn, "~ may be several turns with no sleep seen between them."),
+        note(|it| it.cut, "+ reaches past the recording."),
+        note(
+            |it| it.at_most_ns.is_some(),
+            "+ may be part of a longer turn: the same call goes on after a sleep too brief to be seen.",
+        ),
         error.map(|error| format!("Some ends are known only to within {}.", nanos(error))),
     ];
     let notes = Vec::from_iter(notes.into_iter().flatten());
@@ -182,6 +187,16 @@ fn explain(stall: &Stall, screen: &mut Screen) {
     let stack =
         Vec::from_iter([&stall.place.function].into_iter().chain(callers).map(String::as_str));
     screen.indented(&format!("Stack: {}", stack.join(" ← ")));
+    if let Some(least) = stall.at_least_ns.map(nanos) {
+        screen.indented(&format!(
+            "It has sleeps too brief to be seen. If they parted requests, the longest took {least}."
+        ));
+    }
+    if let Some(most) = stall.at_most_ns.map(nanos) {
+        screen.indented(&format!(
+            "If the unseen sleeps beside it were inside one request, that took {most}."
+        ));
+    }
     screen.table(&path_table(&stall.path, stall.length_ns));
     screen.command(&stall.command);
 }

@@ -55,10 +55,14 @@ pub struct Stall {
     pub start_unix_ns: Option<u64>,
     /// How long it took.
     pub length_ns: u64,
-    /// How far each of its ends may be off. Zero where it lies between two sleeps.
+    /// How far each of its ends may be off. Zero where it lies between two sleeps that are known to end it.
     pub resolution_ns: u64,
-    /// False where it may be several turns without a sleep between them.
+    /// False where it may be several turns, with no sleep between them or only unseen ones.
     pub single_turn: bool,
+    /// Present where it was joined across sleeps too brief to be seen. If those parted turns, the longest took this.
+    pub at_least_ns: Option<u64>,
+    /// Present where a sleep too brief to be seen parts it from more of the same call. If all were one turn, it took this.
+    pub at_most_ns: Option<u64>,
     /// Whether it began before the recording, or went on after. It was then longer.
     pub cut: bool,
     /// What the thread itself mostly did or waited for.
@@ -217,7 +221,17 @@ impl Stalls {
 
 impl Stall {
     fn of(stall: stalls::Stall, started: Option<u64>, selection: &Selection<'_>) -> Self {
-        let stalls::Stall { thread, span, is_single, is_cut, error, blame, path } = stall;
+        let stalls::Stall {
+            thread,
+            span,
+            is_single,
+            at_least,
+            at_most,
+            is_cut,
+            error,
+            blame,
+            path,
+        } = stall;
         let (thread, path) =
             (Thread::of(thread), path.map_or(Vec::new(), |it| Chapter::of(it).parts));
         // A range that reached into the next wait would follow whoever ends that.
@@ -230,6 +244,8 @@ impl Stall {
             length_ns: span.length().0,
             resolution_ns: error.0,
             single_turn: is_single,
+            at_least_ns: at_least.map(|length| length.0),
+            at_most_ns: at_most.map(|length| length.0),
             cut: is_cut,
             cause: Cause::of(blame.cause),
             cause_ns: blame.time.0,

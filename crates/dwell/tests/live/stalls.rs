@@ -48,6 +48,24 @@ fn a_long_turn_and_a_blocked_one_are_found_with_no_marks() {
 }
 
 #[test]
+fn a_brief_sleep_does_not_cut_a_stall_in_two() {
+    let lab = Lab::new();
+    for user in lab.users() {
+        let mut service = server(&lab, user);
+        let dwell = attach(&lab, user, service.pid(), &[]);
+        pause(500);
+        let truth = service.ask('n');
+        pause(100);
+        interrupt(dwell);
+        let stalls = lab.report(&["stalls"]);
+        let stall = stall_in(&stalls, "compact_log");
+        assert_within(10.0, number(&stall["length_ns"]), truth, stall);
+        // Now and then the sleep is seen, and nothing is left open.
+        assert_eq!(stall["single_turn"] == true, stall["at_least_ns"].is_null(), "{stall}");
+    }
+}
+
+#[test]
 fn without_perf_events_a_blocked_turn_is_still_found() {
     let lab = Lab::confined();
     let mut service = server(&lab, User::Ordinary);
