@@ -313,6 +313,7 @@ fn record_at<W: Write + Send>(
         }
         let at_exit = at_gate.as_ref().map(AtGate::at_exit).unwrap_or_default();
         let reaped = subject.reap();
+        signals.drop_echoes();
         outcome.get_or_init(|| match (&reaped, &root.command) {
             (Ok(Some((status, usage))), Some(command)) => {
                 let (before, others) = (

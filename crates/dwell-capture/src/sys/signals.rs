@@ -5,18 +5,21 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use dwell_format::Nanos;
 use rustix::process::Pid;
 
 use super::signal_set::set_of;
 use super::witness::Witness;
-use super::{check, inherited};
+use super::{check, inherited, now};
 
 const ASK_TO_END: [i32; 6] =
     [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGUSR1, libc::SIGUSR2];
 /// dwell has handlers of its own for these.
 const FAULTS: [i32; 2] = [libc::SIGBUS, libc::SIGSEGV];
+/// `timeout` signals its command and then their process group. Signals that are this close are one request.
+const ECHO: Nanos = Nanos::from_millis(100);
 
 static WAS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -70,6 +73,8 @@ pub(crate) struct Signals {
     witness: Witness,
     mask_before: libc::sigset_t,
     sigchld_was_ignored: bool,
+    /// When a signal last asked for the end.
+    asked_at: AtomicU64,
 }
 
 impl Signals {
@@ -93,7 +98,13 @@ impl Signals {
             let flags = libc::SFD_CLOEXEC | libc::SFD_NONBLOCK;
             File::from_raw_fd(check(libc::signalfd(-1, &taken, flags))?)
         };
-        Ok(Self { queue, witness: Witness::start()?, mask_before, sigchld_was_ignored })
+        Ok(Self {
+            queue,
+            witness: Witness::start()?,
+            mask_before,
+            sigchld_was_ignored,
+            asked_at: AtomicU64::new(0),
+        })
     }
 
     /// Where an unprivileged program can open a descriptor that dwell had before `take_over`.
@@ -116,9 +127,19 @@ impl Signals {
             if !is_about_dwell {
                 WAS_INTERRUPTED.fetch_or(number == libc::SIGINT, Ordering::Relaxed);
                 let value = (info.ssi_code == libc::SI_QUEUE).then_some(info.ssi_ptr);
+                if ASK_TO_END.contains(&number) {
+                    self.asked_at.store(now().0, Ordering::Relaxed);
+                }
                 return Some(Received { number, value });
             }
         }
+    }
+
+    /// Drops the repeats of a signal that has just ended the recording, so that they do not also end its naming.
+    pub(crate) fn drop_echoes(&self) {
+        let quiet_at = Nanos(self.asked_at.load(Ordering::Relaxed)) + ECHO;
+        std::thread::sleep((quiet_at - now()).into());
+        while self.next().is_some() {}
     }
 
     /// Delivers a signal once: Ctrl-C and `kill -PGID` have reached the program already.

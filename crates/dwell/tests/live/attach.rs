@@ -3,8 +3,10 @@
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::lab::{Background, Lab, User, assert_within, is_installed, number, rows, skip, text};
-use crate::running::{Service, attach, interrupt};
+use crate::running::{Service, attach, interrupt, pause};
 
 fn assert_has_the_stall(lab: &Lab) {
     let cpu = lab.folded("cpu");
@@ -35,6 +37,23 @@ fn present_and_future_threads_are_recorded_and_left_as_they_were() {
         drop(service.child.0.stdin.take());
         assert!(service.child.0.wait().unwrap().success());
     }
+}
+
+#[test]
+fn the_two_signals_of_timeout_do_not_cost_the_names() {
+    let lab = Lab::new();
+    if !lab.can_record_as(User::Ordinary) {
+        return;
+    }
+    lab.compile("service.c", "service", &[]);
+    let service = Service::start(&mut lab.command(User::Ordinary, "./service"));
+    let dwell = attach(&lab, User::Ordinary, service.pid(), &[]);
+    pause(200);
+    kill_process(Pid::from_child(&dwell.0), Signal::INT).unwrap();
+    pause(1);
+    let said = interrupt(dwell);
+    assert!(!said.contains("unnamed"), "{said}");
+    assert!(lab.folded("cpu").through(&["old_thread;serve"]) > 0.0);
 }
 
 #[test]
