@@ -87,7 +87,8 @@ impl Subject {
     fn has_ended(&self) -> bool {
         let lives = |&(pid, start): &(Pid, u64)| {
             proc_files::stat(Task::main_thread(pid)).is_some_and(|stat| {
-                stat.starttime == start && (stat.state != 'Z' || stat.num_threads > 1)
+                stat.starttime == start
+                    && (!matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1)
             })
         };
         match self {
@@ -147,6 +148,10 @@ impl Subject {
                 let ready = one.revents();
                 ready.is_empty() || !(ready.contains(PollFlags::HUP) || is_of_process(one))
             });
+            // `/proc` may still list a process that has ended, and nothing would end the next poll.
+            if ends.is_some() && !polled.iter().any(is_of_process) {
+                return;
+            }
         }
     }
 
