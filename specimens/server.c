@@ -15,6 +15,7 @@ static void *volatile kept;
 FUNCTION void routine(void) { ROUNDS(50000); }
 FUNCTION void rebuild_index(void) { SPIN(150 * MS); }
 FUNCTION void compact_log(void) { SPIN(50 * MS); nap(MS / 50); SPIN(100 * MS); }
+FUNCTION void index_a_piece(void) { SPIN(5 * MS); }
 FUNCTION void wait_for_backend(void) { nap(150 * MS); NO_TAIL_CALL; }
 FUNCTION void handle(void) { nap(3 * MS); NO_TAIL_CALL; }
 FUNCTION void keep_session(size_t size) { kept = memset(malloc(size), 1, size); }
@@ -46,7 +47,7 @@ FUNCTION void batch(void) {
 int main(void) {
     struct sockaddr_in loopback = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {0}};
     struct epoll_event event = {.events = EPOLLIN};
-    int set = epoll_create1(0), listener = socket(AF_INET, SOCK_STREAM, 0), leaks = 0;
+    int set = epoll_create1(0), listener = socket(AF_INET, SOCK_STREAM, 0), leaks = 0, pieces = 0;
     CHECK(bind(listener, (void *)&loopback, sizeof loopback) == 0 && listen(listener, 1) == 0);
     CHECK(epoll_ctl(set, EPOLL_CTL_ADD, listener, &event) == 0 && epoll_ctl(set, EPOLL_CTL_ADD, 0, &event) == 0);
     CHECK(pipe(queue) == 0 && pipe(answers) == 0 && mallopt(M_MMAP_THRESHOLD, 131072));
@@ -54,11 +55,13 @@ int main(void) {
     report("ready", getpid());
     for (char letter;; routine()) {
         if (leaks) keep_session(65536), render();
-        if (epoll_wait(set, &event, 1, 3) < 1) continue;
+        if (pieces) index_a_piece(), pieces--;
+        if (epoll_wait(set, &event, 1, pieces ? 0 : 3) < 1) continue;
         if (read(0, &letter, 1) != 1) return 0;
         long long began = WALL();
         if (letter == 'c') rebuild_index();
         if (letter == 'n') compact_log();
+        if (letter == 'p') pieces = 40;
         if (letter == 'w') wait_for_backend();
         if (letter == 'b') batch();
         if (letter == 'm') keep_session(64 << 20);

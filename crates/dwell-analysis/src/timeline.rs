@@ -5,6 +5,7 @@
 
 use dwell_format::{
     Fault, FrameId, Mark, Nanos, ProcessId, ResourceId, Span, StackId, StringId, Syscall, ThreadId,
+    Visit,
 };
 
 use crate::pause::{Pause, PauseKind};
@@ -185,6 +186,8 @@ pub(crate) struct Timeline {
     pub(crate) other_samples: Vec<OtherSample>,
     /// Sampled moments at which it woke another thread, by that thread and then by time.
     pub(crate) waker_stacks: Vec<(ThreadId, Nanos, StackId)>,
+    /// In time order.
+    pub(crate) visits: Vec<Visit>,
     pub(crate) syscalls: Vec<Syscall>,
     pub(crate) marks: Vec<Mark>,
     pub(crate) faults: Vec<Fault>,

@@ -138,6 +138,7 @@ pub(crate) enum Fact {
     TimerStoodDown(dwell_wire::Obstacle),
 
     Asleep(Box<Sleep>),
+    Visited(Box<Visited>),
     /// `/proc` refused to show what the thread waits in.
     Unreadable {
         is_by_yama: bool,
@@ -427,6 +428,16 @@ pub(crate) struct Sleep {
     pub(crate) kernel: Vec<String>,
     pub(crate) call: Option<Sysno>,
     pub(crate) reason: Reason,
+    /// Whether the thread's visits are to this sleep's call.
+    pub(crate) is_watched: bool,
+}
+
+/// A thread made its watched call at `time`, and had not since `since`.
+#[derive(Debug)]
+pub(crate) struct Visited {
+    pub(crate) time: Nanos,
+    pub(crate) since: Nanos,
+    pub(crate) stack_pointer: u64,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]

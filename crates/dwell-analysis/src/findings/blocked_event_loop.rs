@@ -51,6 +51,8 @@ fn in_loop(context: &Context<'_, '_>, serving: &ServingLoop) -> Option<Finding> 
         let spans = turns.all.iter().map(|turn| (turn.span, true));
         for (span, is_turn) in spans.chain(turns.blurred.iter().map(|&span| (span, false))) {
             let sleeps = context.profile.thread(thread).pauses_in(span).iter();
+            // An unseen sleep inside a turn may have been given the idle point's stack.
+            let sleeps = sleeps.filter(|sleep| !serving.idle_point.has(context.profile, sleep));
             let blocked: Nanos =
                 sleeps.filter_map(|sleep| blocks.add(context, thread, sleep, span)).sum();
             blocks.most_in_a_turn =

@@ -175,8 +175,11 @@ fn finding(
     Finding {
         cost: turns.iter().map(|(_, turn)| turn.span.length()).sum::<Nanos>(),
         evidence: match (turns.len(), is_for_other) {
+            _ if !longest.is_observed => {
+                "{threads} worked for up to {longest} and was not seen to wait for more work, at {at}. The median turn is {usual}. Samples show one call throughout, but requests or pieces of work that follow each other at once would look the same."
+            }
             _ if bounds.is_some() => {
-                "The longest turn of {threads} took between {at_least} and {at_most}, at {at}, where the median is {usual}. Sleeps too brief to be seen leave its length open."
+                "The longest turn of {threads} took between {at_least} and {at_most}, at {at}, where the median is {usual}. Only the first figure was seen to be one turn."
             }
             _ if has_file => {
                 "The longest turn of {threads} took {longest}, at {at}, where the median is {usual}. Much of it went on {resource}."

@@ -112,6 +112,9 @@ impl Loader {
             .syscalls
             .into_iter()
             .for_each(|call| self.threads[call.thread.index()].timeline.syscalls.push(call));
+        for visit in events.visits {
+            self.threads[visit.thread.index()].timeline.visits.push(visit);
+        }
         for row in events.waker_stacks {
             self.threads[row.waker.index()]
                 .timeline

@@ -94,6 +94,7 @@ impl<'a> Builder<'a> {
         timeline.samples.sort_by_key(|sample| sample.time);
         timeline.sampled_resources.sort_unstable();
         timeline.waker_stacks.sort_unstable();
+        timeline.visits.sort_by_key(|visit| visit.time);
         timeline.faults.sort_by_key(|fault| fault.time);
         losses::mark_unknown(timeline, &self.lost_switches);
         let switch_cost = self.calibration.of(timeline.id.index()).switch_cost;

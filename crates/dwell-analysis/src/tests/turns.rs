@@ -154,6 +154,56 @@ fn slow_requests_that_meet_by_chance_are_not_joined() {
     assert!(rows.iter().any(|row| row.at_most.is_some()));
 }
 
+/// `scan` runs from 200 to 300 ms, with the `sleeps` unseen, under a breakpoint that is set at `since` and has the `hits`.
+fn watched(point: (&str, Cause), since: f64, hits: &[f64], sleeps: &[f64]) -> Profile {
+    let (mut script, main) = attached(Access::User);
+    serve(&mut script, main, point, 0, 200);
+    (0..20).for_each(|at| script.sample(main, "main;run;reply", f64::from(at) * 10.0 + 0.05));
+    script.compute(main, "main;run;scan", 200, 300);
+    sleeps.iter().for_each(|&at| script.sleep_unseen(main, at, at + 0.05));
+    serve(&mut script, main, point, 300, 400);
+    let (stack, mut since) = (script.stack(point.0), ms(since));
+    for time in hits.iter().copied().chain([300.08]).map(ms) {
+        let since = std::mem::replace(&mut since, time);
+        script.builder.events.visits.push(Visit { time, thread: main, stack, since });
+    }
+    script.load(400.0)
+}
+
+fn observed(profile: &Profile) -> Vec<bool> {
+    let rows = stalls(&whole(profile), 100, None, Paths::All).unwrap().rows;
+    rows.iter().map(|row| row.is_observed).collect()
+}
+
+#[test]
+fn a_watched_turn_is_one_whatever_its_unseen_sleeps() {
+    let profile = watched(POLLING, 203.0, &[], &[225.2, 250.2, 275.2]);
+    assert_eq!((bounds(&profile), observed(&profile)), (vec![[100; 3]], vec![true]));
+    assert_eq!(observed(&in_parts(Access::User, &[100], None)), [false]);
+}
+
+#[test]
+fn a_hit_parts_two_turns_with_or_without_a_sleep() {
+    for sleeps in [&[][..], &[230.22, 260.22]] {
+        let profile = watched(POLLING, 202.0, &[230.2, 260.2], sleeps);
+        assert_eq!((bounds(&profile), kinds(&profile)), (vec![[40; 3], [30; 3], [30; 3]], vec![]));
+        assert_eq!(profile.serving_loops()[0].count, 302);
+    }
+}
+
+#[test]
+fn a_run_of_a_call_that_was_seen_to_repeat_is_no_sure_stall_where_it_was_not_watched() {
+    let profile = watched(POLLING, 270.2, &[280.2, 290.2], &[]);
+    assert_eq!(bounds(&profile), [[80, 10, 80], [10; 3], [10; 3]]);
+    assert_eq!(kinds(&profile), [""; 0]);
+}
+
+#[test]
+fn a_thread_that_may_take_work_without_its_wait_is_not_observed_by_a_lack_of_hits() {
+    let profile = watched(("main;run;read", Cause::Pipe), 203.0, &[], &[]);
+    assert_eq!((bounds(&profile), observed(&profile)), (vec![[100; 3]], vec![false]));
+}
+
 #[test]
 fn a_stall_is_not_charged_to_a_sample_outside_it() {
     let (mut script, main) = attached(Access::Full);

@@ -1,6 +1,6 @@
 //! The parts of a stretch that surely lie within one turn.
 //!
-//! A single sleep or wait for a CPU is one. So is a run of samples under one call, if that call is so rare in the turns
+//! A single sleep or wait for a CPU is one, and so is a part that was watched. So is a run of samples under one call, if that call is so rare in the turns
 //! around it that the run cannot be chance. A thread that is busy with its usual work has none.
 
 use dwell_format::{Ending, Nanos, Span, StackId};
@@ -20,7 +20,7 @@ const NEIGHBOURS: usize = 128;
 /// How often a thread may get a false core.
 const FALSE_ALARMS: f64 = 1e-4;
 /// In periods of the clock. Cores that are closer than this to each other, or to a visit, have nothing between them.
-const SLACK: u64 = 2;
+pub(super) const SLACK: u64 = 2;
 
 /// An almost idle loop has too few samples to show its usual work. But of turns this brief, no one call has more than
 /// this share, since the loop's own work and its system calls take the rest.
@@ -116,7 +116,7 @@ impl<'a> Cores<'a> {
     }
 
     /// In order and apart.
-    pub(super) fn within(&self, stretch: Span, seen: &[TurnSample]) -> Vec<Core> {
+    pub(super) fn within(&self, stretch: Span, seen: &[TurnSample], watched: Span) -> Vec<Core> {
         let paths = self.timelines.symbols.call_paths();
         let core = |span: Span, may_join| {
             let until = |time| seen.partition_point(|one| one.span.start < time);
@@ -126,7 +126,7 @@ impl<'a> Cores<'a> {
         let pauses = self.thread.pauses_in(stretch).iter();
         let pauses = pauses.map(|pause| (Span::new(pause.start, pause.end).within(stretch), false));
         let runs = self.rare_runs(stretch, seen).into_iter().chain(self.in_kernel(stretch, seen));
-        let parts = runs.map(|run| (run, true)).chain(pauses);
+        let parts = runs.chain([watched]).map(|run| (run, true)).chain(pauses);
         let parts = parts.filter(|(span, _)| span.length() >= SHORTEST);
         let mut cores = Vec::from_iter(parts.map(|(span, may_join)| core(span, may_join)));
         cores.sort_by_key(|core| core.span.start);

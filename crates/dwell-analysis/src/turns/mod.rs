@@ -1,15 +1,16 @@
 //! A server's units of work, found without marks.
 //!
 //! A thread that serves comes back again and again to one wait, its idle point. A turn is the stretch from one visit
-//! there to the next. A visit that finds work waiting does not sleep and is hardly ever seen, so a stretch between two
-//! seen visits may be many turns. `cores` finds the parts of it that are surely in one. A brief sleep that
-//! was not seen may be no visit at all, which `unseen_sleeps` weighs.
+//! there to the next. Where the recorder's breakpoint was off, a visit that finds work waiting is hardly ever seen, so a
+//! stretch between two seen visits may be many turns. `cores` finds the parts of it that are likely in one. A brief sleep
+//! that was not seen may be no visit at all, which `unseen_sleeps` weighs.
 
 mod cores;
 mod idle_points;
 mod stretches;
 mod turn;
 mod unseen_sleeps;
+mod visits;
 
 use dwell_format::{Nanos, Span, ThreadId};
 

@@ -1,4 +1,4 @@
-//! Cuts a thread's life at its visits to its idle point, and makes turns of the stretches between.
+//! Makes turns of the stretches between a thread's visits to its idle point.
 
 use dwell_format::{Span, ThreadId};
 
@@ -6,7 +6,7 @@ use super::cores::{self, Core, Cores, TurnSample};
 use super::idle_points::IdlePoint;
 use super::turn::{Turn, Turns};
 use super::unseen_sleeps::UnseenSleeps;
-use crate::pause::{Pause, PauseKind};
+use super::visits::Visits;
 use crate::spans;
 use crate::timeline::Timeline;
 use crate::timelines::Timelines;
@@ -18,6 +18,8 @@ const SURE_SHARE: f64 = 0.5;
 const POSSIBLE_SHARE: f64 = 0.2;
 /// Two cores of this share, under different calls of the loop, may well be two turns.
 const NOTABLE_SHARE: f64 = 0.1;
+/// With this much of it watched, a stretch is one turn whatever its samples say.
+const WATCHED_SHARE: f64 = 0.9;
 
 impl Turns {
     /// `served` is the thread's life without its start-up. Unless it `is_for_work`, its exit follows a shutdown.
@@ -30,84 +32,104 @@ impl Turns {
     ) -> Self {
         let thread = timelines.thread(thread);
         let served = Span::new(served.start, thread.exit.unwrap_or(served.end));
-        let mut stretches = between_visits(timelines, thread, point, served);
-        stretches.pop_if(|last| last.end == served.end && thread.exit.is_some() && !is_for_work);
-        let is_cut = |span: Span| {
-            span.start == thread.life.start && !is_for_work
-                || span.end == thread.life.end && thread.exit.is_none()
-        };
-        let (cores, mut turns) =
-            (Cores::new(timelines, thread, point.site, &stretches), Self::default());
-        for &stretch in &stretches {
-            let turn = |span, is_single| Turn::new(span, is_single, is_cut(span));
-            if stretch.length() < cores::SHORTEST || point.is_per_connection {
-                turns.all.push(turn(stretch, point.is_per_connection));
-                continue;
-            }
-            let sightings = cores::sightings(timelines, thread, stretch);
-            let found = cores.within(stretch, &sightings);
-            let share_of = |core: &Core| core.span.length().share_of(stretch.length());
-            let share = found.iter().map(share_of).fold(0.0, f64::max);
-            let large = Vec::from_iter(found.iter().filter(|&it| share_of(it) >= NOTABLE_SHARE));
-            let is_parted = large.windows(2).any(|pair| cores.are_parted(pair[0], pair[1]));
-            // Waits for a CPU break up any stretch, and say nothing of how many turns it has.
-            let has_small_cores =
-                share < POSSIBLE_SHARE && found.iter().any(|it| it.call.is_some());
-            let found = Vec::from_iter(found.iter().map(|core| core.span));
-            let is_several = is_parted
-                || moves(&cores, &sightings, &found) >= MOVES_OF_SEVERAL
-                || has_small_cores;
-            if is_several {
-                turns.blurred.extend(spans::difference(stretch, &found));
-                turns.all.extend(found.into_iter().map(|core| turn(core, true)));
-            } else {
-                turns.all.push(turn(stretch, share >= SURE_SHARE));
+        let mut visits = Visits::new(timelines, thread, point, served);
+        let is_shutdown =
+            |last: &mut Span| last.end == served.end && thread.exit.is_some() && !is_for_work;
+        visits.stretches.pop_if(is_shutdown);
+        let (visits, cores) =
+            (&visits, &Cores::new(timelines, thread, point.site, &visits.stretches));
+        let (divider, mut turns) = (Divider { timelines, thread, visits, cores }, Self::default());
+        for &stretch in &visits.stretches {
+            match point.is_per_connection {
+                true => turns.all.push(Turn::observed(stretch)),
+                false => divider.divide(stretch, &mut turns),
             }
         }
-        UnseenSleeps { timelines, thread, point, cores: &cores, served }.settle(&mut turns);
+        for Turn { span, is_cut, .. } in &mut turns.all {
+            *is_cut = span.start == thread.life.start && !is_for_work
+                || span.end == thread.life.end && thread.exit.is_none();
+        }
+        UnseenSleeps { timelines, thread, point, visits, cores, served }.settle(&mut turns);
         turns
     }
 }
 
-fn between_visits(
-    timelines: &Timelines,
-    thread: &Timeline,
-    point: &IdlePoint,
-    served: Span,
-) -> Vec<Span> {
-    let mut visits = Vec::new();
-    // A sleep that nobody saw counts as a visit, unless it lies among sleeps that were seen inside a turn.
-    let (mut unseen, mut is_inside) = (Vec::<&Pause>::new(), false);
-    let is_cut = |stack| timelines.symbols.ending(stack).is_cut();
-    let is_placed = |sleep| {
-        timelines.known_wait(sleep).is_some_and(|wait| !is_cut(wait.stack) || is_cut(point.stack))
-    };
-    for pause in thread.pauses_in(served) {
-        if pause.kind == PauseKind::Unknown {
-            visits.push(Span::new(pause.start, pause.end));
-        } else if pause.is_sleep() && !is_placed(pause) && !point.has(timelines, pause) {
-            unseen.push(pause);
-        } else if pause.is_sleep() {
-            let is_visit = point.has(timelines, pause);
-            let are_visits = is_visit || !is_inside;
-            visits.extend(unseen.drain(..).filter(|_| are_visits).map(Pause::asleep));
-            visits.extend(is_visit.then(|| pause.asleep()));
-            is_inside = !is_visit;
-        }
-    }
-    visits.extend(unseen.into_iter().map(Pause::asleep));
-    let sampled =
-        thread.samples_in(served).iter().filter(|it| point.has_sample(timelines, it.stack));
-    visits.extend(sampled.map(|sample| Span::new(sample.time, sample.time)));
-    visits.sort_by_key(|visit| visit.start);
-    spans::difference(served, &visits).collect()
+struct Divider<'a> {
+    timelines: &'a Timelines,
+    thread: &'a Timeline,
+    visits: &'a Visits,
+    cores: &'a Cores<'a>,
 }
 
-/// How often, outside the cores, two sightings in a row have no more in common than the loop itself.
-fn moves(cores: &Cores<'_>, seen: &[TurnSample], found: &[Span]) -> usize {
-    let is_move = |pair: &&[TurnSample]| {
-        cores.part_at_the_loop(pair[0].path, pair[1].path)
-            && spans::overlapping(found, pair[0].span.around(pair[1].span)).is_empty()
-    };
-    seen.windows(2).filter(is_move).count()
+impl Divider<'_> {
+    fn divide(&self, stretch: Span, turns: &mut Turns) {
+        if stretch.length() < cores::SHORTEST {
+            return turns.all.push(Turn::unsure(stretch));
+        }
+        let watched = self.visits.watched_part(stretch);
+        if watched.length().share_of(stretch.length()) >= WATCHED_SHARE {
+            return turns.all.push(Turn::observed(stretch));
+        }
+        let sightings = cores::sightings(self.timelines, self.thread, stretch);
+        let found = self.cores.within(stretch, &sightings, watched);
+        let share_of = |core: &Core| core.span.length().share_of(stretch.length());
+        let largest = found.iter().max_by_key(|core| core.span.length());
+        let share = largest.map_or(0.0, share_of);
+        let large = Vec::from_iter(found.iter().filter(|&it| share_of(it) >= NOTABLE_SHARE));
+        let is_parted = large.windows(2).any(|pair| self.cores.are_parted(pair[0], pair[1]));
+        // Waits for a CPU break up any stretch, and say nothing of how many turns it has.
+        let has_small_cores = share < POSSIBLE_SHARE && found.iter().any(|it| it.call.is_some());
+        let is_busy = share < SURE_SHARE && self.visits.wakeful_ends(stretch).next().is_some();
+        let spans = Vec::from_iter(found.iter().map(|core| core.span));
+        let is_several = is_parted
+            || self.moves(&sightings, &spans) >= MOVES_OF_SEVERAL
+            || has_small_cores
+            || is_busy;
+        if is_several {
+            turns.blurred.extend(spans::difference(stretch, &spans));
+            turns.all.extend(found.iter().map(|core| self.turn_around(core, core.span)));
+        } else {
+            let sure = largest.filter(|_| share >= SURE_SHARE);
+            turns.all.push(sure.map_or(Turn::unsure(stretch), |it| self.turn_around(it, stretch)));
+        }
+    }
+
+    fn turn_around(&self, core: &Core, span: Span) -> Turn {
+        let pauses = self.thread.pauses_in(span).iter();
+        let pause = pauses.map(|it| Span::new(it.start, it.end).within(span).length()).max();
+        let seen = self.visits.watched_part(span).length().max(pause.unwrap_or_default());
+        let share = seen.share_of(span.length());
+        if share < WATCHED_SHARE && self.is_repeated(core, span) {
+            Turn::partly_observed(span, seen)
+        } else if share >= SURE_SHARE {
+            Turn::observed(span)
+        } else {
+            Turn::inferred(span)
+        }
+    }
+
+    /// Whether the core's call goes on beyond a visit that did not sleep. Then a run of it may hold more such visits.
+    fn is_repeated(&self, core: &Core, span: Span) -> bool {
+        let symbols = &self.timelines.symbols;
+        let is_alike = |stack| {
+            core.call.is_some_and(|it| symbols.call_paths().is_under(symbols.call_path(stack), it))
+        };
+        self.visits.wakeful_ends(span).any(|end| {
+            let reach = self.timelines.clock.period_at(end).times(cores::SLACK);
+            let beyond = match end == span.start {
+                true => self.thread.samples_in(Span::new(end - reach, end)).last(),
+                false => self.thread.samples_in(Span::new(end, end + reach)).first(),
+            };
+            beyond.is_some_and(|sample| is_alike(sample.stack))
+        })
+    }
+
+    /// How often, outside the cores, two sightings in a row have no more in common than the loop itself.
+    fn moves(&self, seen: &[TurnSample], cores: &[Span]) -> usize {
+        let is_move = |pair: &&[TurnSample]| {
+            self.cores.part_at_the_loop(pair[0].path, pair[1].path)
+                && spans::overlapping(cores, pair[0].span.around(pair[1].span)).is_empty()
+        };
+        seen.windows(2).filter(is_move).count()
+    }
 }

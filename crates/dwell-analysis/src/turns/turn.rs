@@ -10,9 +10,11 @@ pub(crate) struct Turn {
     pub(crate) span: Span,
     /// Otherwise it may be several turns.
     pub(crate) is_single: bool,
+    /// Whether its sure length was seen to be one turn. Otherwise that is inferred from samples, in which turns of one kind in a row look like one.
+    pub(crate) is_observed: bool,
     /// Whether it began before what is known of the thread, or went on after.
     pub(crate) is_cut: bool,
-    /// Its length if the unseen sleeps in it or beside it are read the other way, or zero. A server has millions of
+    /// Its length if what was not seen of it is read the other way, or zero. A server has millions of
     /// turns, and this fits in their padding.
     other_micros: u32,
 }
@@ -26,22 +28,35 @@ pub(crate) struct Turns {
 }
 
 impl Turn {
-    pub(super) fn new(span: Span, is_single: bool, is_cut: bool) -> Self {
-        Self { span, is_single, is_cut, other_micros: 0 }
+    pub(super) fn unsure(span: Span) -> Self {
+        Self { span, is_single: false, is_observed: false, is_cut: false, other_micros: 0 }
+    }
+
+    pub(super) fn inferred(span: Span) -> Self {
+        Self { is_single: true, ..Self::unsure(span) }
+    }
+
+    pub(super) fn observed(span: Span) -> Self {
+        Self { is_observed: true, ..Self::inferred(span) }
+    }
+
+    pub(super) fn partly_observed(span: Span, part: Nanos) -> Self {
+        Self { is_observed: part > Nanos::ZERO, ..Self::unsure(span) }.with_other_length(part)
     }
 
     /// The `parts` as one turn. There is at least one.
     pub(super) fn joined(parts: &[Self]) -> Self {
         let span = parts[0].span.around(parts[parts.len() - 1].span);
-        let sure = parts.iter().map(Self::sure_length).max().unwrap_or_default();
-        let is_single = sure.share_of(span.length()) >= NEARLY;
-        let mut turn = Self::new(span, is_single, parts.iter().any(|part| part.is_cut));
-        turn.set_other_length(sure);
-        turn
+        let longest = parts.iter().fold(&parts[0], |one, other| {
+            std::cmp::max_by_key(one, other, |part| part.sure_length())
+        });
+        let is_single = longest.sure_length().share_of(span.length()) >= NEARLY;
+        let is_cut = parts.iter().any(|part| part.is_cut);
+        Self { span, is_single, is_cut, ..*longest }.with_other_length(longest.sure_length())
     }
 
-    pub(super) fn set_other_length(&mut self, length: Nanos) {
-        self.other_micros = u32::try_from(length.0 / 1000).unwrap_or(u32::MAX);
+    pub(super) fn with_other_length(self, length: Nanos) -> Self {
+        Self { other_micros: u32::try_from(length.0 / 1000).unwrap_or(u32::MAX), ..self }
     }
 
     fn other_length(&self) -> Option<Nanos> {
@@ -53,7 +68,7 @@ impl Turn {
         Nanos(self.other_length().map_or(0, |other| other.0.abs_diff(self.span.length().0)))
     }
 
-    /// Its longest part, if it was joined across unseen sleeps that may have been visits.
+    /// Its longest sure part, if it may be several turns.
     pub(crate) fn at_least(&self) -> Option<Nanos> {
         self.other_length().filter(|&other| other < self.span.length() && !self.is_single)
     }

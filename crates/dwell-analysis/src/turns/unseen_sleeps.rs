@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::cores::{self, Cores};
 use super::idle_points::IdlePoint;
 use super::turn::{Turn, Turns};
+use super::visits::Visits;
 use crate::call_paths::CallPath;
 use crate::pause::PauseKind;
 use crate::spans;
@@ -66,6 +67,7 @@ pub(super) struct UnseenSleeps<'a> {
     pub(super) timelines: &'a Timelines,
     pub(super) thread: &'a Timeline,
     pub(super) point: &'a IdlePoint,
+    pub(super) visits: &'a Visits,
     pub(super) cores: &'a Cores<'a>,
     pub(super) served: Span,
 }
@@ -87,7 +89,13 @@ impl UnseenSleeps<'_> {
                 turns.all[first] = Turn::joined(&turns.all[first..=last]);
                 joined.push(whole);
             } else {
-                chain.iter().for_each(|it| turns.all[it.position].set_other_length(whole.length()));
+                for &LongTurn { position, .. } in chain {
+                    let turn = &mut turns.all[position];
+                    // One that may be several turns has its lower bound there.
+                    if turn.at_least().is_none() {
+                        *turn = turn.with_other_length(whole.length());
+                    }
+                }
             }
         }
         turns.all.dedup_by(|next, kept| next.span.start < kept.span.end);
@@ -100,9 +108,9 @@ impl UnseenSleeps<'_> {
         for (position, turn) in all.iter().enumerate().filter(|(_, it)| it.span.length() >= least) {
             let seen = cores::sightings(self.timelines, self.thread, turn.span);
             let Some((first, last)) = seen.first().zip(seen.last()) else { continue };
-            let gap = before.replace((turn.span.end, last.path)).and_then(|(end, path)| {
-                self.gap(Span::new(end, turn.span.start), [path, first.path])
-            });
+            let gap = before
+                .replace((turn.span, last.path))
+                .and_then(|(earlier, path)| self.gap([earlier, turn.span], [path, first.path]));
             let path = seen[seen.len() / 2].path;
             long.push(LongTurn { position, span: turn.span, path, gap, link: Link::None });
         }
@@ -110,9 +118,11 @@ impl UnseenSleeps<'_> {
         long
     }
 
-    fn gap(&self, span: Span, [before, after]: [CallPath; 2]) -> Option<Gap> {
+    fn gap(&self, [earlier, later]: [Span; 2], [before, after]: [CallPath; 2]) -> Option<Gap> {
         let (timelines, symbols) = (self.timelines, &self.timelines.symbols);
-        let mut gap = Gap { sleeps: 0, is_seen_visit: false, call: before };
+        let span = Span::new(earlier.end, later.start);
+        let is_seen_visit = self.visits.has_hit_in(Span::new(earlier.start, later.start));
+        let mut gap = Gap { sleeps: 0, is_seen_visit, call: before };
         for pause in self.thread.pauses_in(span) {
             let is_at_point = self.point.has(timelines, pause);
             let is_unplaced = pause.is_sleep() && timelines.known_wait(pause).is_none();

@@ -72,7 +72,9 @@ pub struct Stall {
     pub span: Span,
     /// Otherwise it may be several turns.
     pub is_single: bool,
-    /// Its longest part, if it was joined across unseen sleeps.
+    /// Otherwise only samples say that it, or its part `at_least`, is one turn.
+    pub is_observed: bool,
+    /// Its longest sure part, if it may be several turns.
     pub at_least: Option<Nanos>,
     /// The whole that it may be a part of, across unseen sleeps.
     pub at_most: Option<Nanos>,
@@ -119,19 +121,19 @@ pub fn stalls(
         (Reverse(turn.span.length()), turn.span.start, thread)
     });
     let rows = found.iter().take(most).filter_map(|&(thread, turn)| {
-        let is_at_sleep = |time| {
-            !profile
-                .thread(thread)
-                .pauses_in(Span::new(time - Nanos(1), time + Nanos(1)))
-                .is_empty()
+        let own = profile.thread(thread);
+        let is_at_visit = |time| {
+            !own.pauses_in(Span::new(time - Nanos(1), time + Nanos(1))).is_empty()
+                || own.visits.binary_search_by_key(&time, |visit| visit.time).is_ok()
         };
-        let is_exact = is_at_sleep(turn.span.start) && is_at_sleep(turn.span.end);
+        let is_exact = is_at_visit(turn.span.start) && is_at_visit(turn.span.end);
         let sampling =
             if is_exact { Nanos::ZERO } else { profile.clock.period_at(turn.span.start) };
         let stall = Stall {
             thread: profile.label(thread, turn.span.start),
             span: turn.span,
             is_single: turn.is_single,
+            is_observed: turn.is_observed,
             at_least: turn.at_least(),
             at_most: turn.at_most(),
             is_cut: turn.is_cut,

@@ -15,6 +15,11 @@ pub(crate) fn is_in_syscall(thread: Tid, registers: &Registers) -> bool {
     before.and_then(|address| crate::sys::memory::read_array(thread, address)) == Some(SVC)
 }
 
+/// Here the kernel resumes from a breakpoint by a single step, which has not been tried over a system call.
+pub(crate) fn breakpoint_for_syscall(_next: u64) -> Option<u64> {
+    None
+}
+
 /// Old calls that newer architectures lack.
 pub(crate) const POLL: Option<Sysno> = None;
 pub(crate) const SELECT: Option<Sysno> = None;

@@ -14,6 +14,11 @@ pub(crate) fn is_in_syscall(_thread: Tid, registers: &Registers) -> bool {
     registers.get(RCX).is_some() && registers.get(RCX) == registers.get(PROGRAM_COUNTER)
 }
 
+/// Where a breakpoint sees a thread make the system call that returns to `next`.
+pub(crate) fn breakpoint_for_syscall(next: u64) -> Option<u64> {
+    next.checked_sub(2)
+}
+
 /// Old calls that newer architectures lack.
 pub(crate) const POLL: Option<Sysno> = Some(Sysno::poll);
 pub(crate) const SELECT: Option<Sysno> = Some(Sysno::select);

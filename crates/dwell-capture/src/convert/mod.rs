@@ -194,6 +194,7 @@ impl Converter {
             Fact::Faulted(fault) => self.fault(task, time, &fault),
 
             Fact::Asleep(sleep) => self.asleep(at, &sleep),
+            Fact::Visited(visit) => self.visited(at, &visit),
             Fact::LockOwned { lock, owner } => self.lock_owned(at, &lock, owner),
             Fact::PeerOf(question) => self.peer_of(at, question.0, &question.1),
             Fact::ConnectedTo(far_end) => self.connected_to(at, &far_end.0, &far_end.1),

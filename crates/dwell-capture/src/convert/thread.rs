@@ -25,6 +25,8 @@ pub(super) struct LiveThread {
     pub(super) before_start: SchedulerTotals,
     /// Sampled as it was about to leave its CPU.
     pub(super) leaving_stack: Option<StackId>,
+    /// The stack pointer and the stack of the call whose visits are watched.
+    pub(super) watched_call: Option<(u64, StackId)>,
     /// Whether it was born at `since`, for a thread that has no state yet.
     unseen: Option<bool>,
     state: State,
@@ -57,6 +59,7 @@ impl LiveThread {
             name: String::new(),
             before_start: SchedulerTotals::default(),
             leaving_stack: None,
+            watched_call: None,
             unseen,
             state,
             since: time,

@@ -1,10 +1,11 @@
 //! Facts of what sleeping threads wait in, and for whom.
 
-use dwell_format::{Cause, Holder, Tid, Wait};
+use dwell_binary::arch::STACK_POINTER;
+use dwell_format::{Cause, Holder, Tid, Visit, Wait};
 
 use super::stacks::KernelFrames;
 use super::{At, Converter};
-use crate::observation::{FarAddress, Object, Sleep, Task, Timeout};
+use crate::observation::{FarAddress, Object, Sleep, Task, Timeout, Visited};
 
 impl Converter {
     pub(super) fn asleep(&mut self, At { task, boot_time, .. }: At, sleep: &Sleep) {
@@ -49,6 +50,17 @@ impl Converter {
             deadline,
         };
         builder.events.waits.push(wait);
+        if let Some(thread) = tasks.live(task.tid).filter(|_| sleep.is_watched) {
+            thread.watched_call = sleep.user.registers.get(STACK_POINTER).map(|top| (top, stack));
+        }
+    }
+
+    pub(super) fn visited(&mut self, At { task, .. }: At, visit: &Visited) {
+        let Some(thread) = self.tasks.live(task.tid) else { return };
+        let call = thread.watched_call.filter(|&(top, _)| top == visit.stack_pointer);
+        let [time, since] = [visit.time, visit.since].map(|time| time - self.start);
+        let row = call.map(|(_, stack)| Visit { time, thread: thread.id, stack, since });
+        self.builder.events.visits.extend(row);
     }
 
     pub(super) fn lock_owned(&mut self, At { task, time, .. }: At, lock: &Object, owner: Tid) {

@@ -115,6 +115,18 @@ pub(crate) fn faults(
     attributes
 }
 
+/// The time and the stack pointer whenever one thread comes to the instruction at `address`.
+pub(crate) fn breakpoint(address: u64) -> perf_event_attr {
+    let mut attributes = ticks(Source { kind: PERF_TYPE_BREAKPOINT, config: 0 }, 1, false);
+    attributes.set_inherit(0);
+    attributes.sample_type = (PERF_SAMPLE_TIME | PERF_SAMPLE_REGS_USER).into();
+    attributes.sample_regs_user = arch::POSITION_REGISTER_MASK;
+    attributes.bp_type = HW_BREAKPOINT_X;
+    attributes.__bindgen_anon_3.bp_addr = address;
+    attributes.__bindgen_anon_4.bp_len = size_of::<usize>() as u64;
+    in_reserve(attributes)
+}
+
 /// It does not count until it is enabled.
 pub(crate) fn in_reserve(mut attributes: perf_event_attr) -> perf_event_attr {
     attributes.set_disabled(1);

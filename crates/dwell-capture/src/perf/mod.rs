@@ -1,6 +1,7 @@
 //! The kernel's perf events: which to open, and how to read what they write.
 
 pub(crate) mod attributes;
+pub(crate) mod breakpoint;
 mod closing;
 pub(crate) mod counters;
 pub(crate) mod drain;

@@ -62,6 +62,12 @@ impl Event {
         check(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
+    /// Starts an event that is not inherited, for so many samples.
+    pub(crate) fn enable_for(&self, samples: u32) -> io::Result<()> {
+        // SAFETY: The call takes an open descriptor and touches no memory of ours.
+        check(unsafe { ioctls::REFRESH(self.0.as_raw_fd(), samples.cast_signed()) }).map(drop)
+    }
+
     /// Stops the event and all of its inherited copies.
     pub(crate) fn disable(&self) -> io::Result<()> {
         // SAFETY: The call takes an open descriptor and touches no memory of ours.

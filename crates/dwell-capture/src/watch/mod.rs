@@ -23,6 +23,7 @@ mod sockets;
 mod threads;
 mod timeouts;
 mod transfers;
+mod visits;
 
 use std::io;
 use std::sync::Arc;
@@ -50,6 +51,7 @@ use scripts::Scripts;
 use sleeper::Look;
 use threads::Threads;
 use transfers::Transfers;
+use visits::Visits;
 
 /// A sleep must last about this long to be seen with its stack.
 const PROFILE_TICK: Nanos = Nanos::from_millis(1);
@@ -84,6 +86,8 @@ pub(crate) struct Watcher<'a> {
     exits: Exits,
     command_lines: CommandLines,
     transfers: Transfers,
+    /// Needs perf events, and is only for the programs that the user named.
+    visits: Option<Visits>,
     /// Found while records were taken in, and still to join their sequence.
     found: Vec<Observation>,
     taken: Vec<Observation>,
@@ -124,6 +128,8 @@ impl<'a> Watcher<'a> {
             exits: Exits::default(),
             command_lines: CommandLines::default(),
             transfers: Transfers::new(),
+            visits: (access != Access::Basic && setup.scope != Scope::Machine)
+                .then(Visits::default),
             found: Vec::new(),
             taken: Vec::new(),
             batch: Vec::new(),
@@ -245,6 +251,7 @@ impl<'a> Watcher<'a> {
                     };
                     self.transfers.exited(task, &mut self.files, report);
                     self.files.forget(task.tid);
+                    self.visits.iter_mut().for_each(|visits| visits.forget(task.tid));
                     self.command_lines.forget(task);
                     if task.is_main_thread() {
                         self.memory.forget(task.pid);
@@ -255,6 +262,7 @@ impl<'a> Watcher<'a> {
                 }
                 Fact::Executed(_) => {
                     self.memory.forget(task.pid);
+                    self.visits.iter_mut().for_each(|visits| visits.forget(task.tid));
                     self.command_lines.want(task, self.batch.len());
                 }
                 Fact::Sampled(sample) => {
@@ -350,7 +358,8 @@ impl<'a> Watcher<'a> {
                         );
                         sleep.into_iter().for_each(|sleep| report(task, Fact::Asleep(sleep)));
                     }
-                    Look::Asleep(sleep) => {
+                    Look::Asleep(mut sleep) => {
+                        self.visits.iter_mut().for_each(|it| it.note_sleep(task, &mut sleep));
                         let reason = &sleep.reason;
                         if let (Some(Object::Named(ResourceKind::File, path)), Some(is_write)) =
                             (&reason.object, sleep.call.and_then(positioned))
@@ -366,6 +375,10 @@ impl<'a> Watcher<'a> {
                     }
                 }
                 self.threads.mark_seen(task.tid);
+            }
+            if let Some(visits) = &mut self.visits {
+                visits.report(&mut report);
+                visits.arm(now, &self.threads);
             }
             self.owners.poll(&self.threads, &mut report);
             self.scripts.poll(&self.threads, &mut report);

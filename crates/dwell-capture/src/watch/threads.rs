@@ -16,6 +16,8 @@ const MAX_LONG_LOOKS_PER_TICK: usize = 64;
 /// Among shorter waits, the oldest are likeliest to become long, and random ones keep the briefest in the sample.
 const OLDEST_LOOKS_PER_TICK: usize = 2;
 const RANDOM_LOOKS_PER_TICK: usize = 1;
+/// On one tick. The active threads take turns at the front of their queue.
+const MOST_RUNS_CHECKED: usize = 64;
 /// The scheduler's totals are read this often for a thread that does not sleep or sleeps only briefly.
 const SCHEDULER_READ_INTERVAL: Nanos = Nanos::from_millis(10);
 /// After a sleep of this length they are read at once, to tell how much of it was a wait for a CPU.
@@ -30,6 +32,9 @@ struct Watched {
     pid: Pid,
     asleep_since: Option<Nanos>,
     is_seen: bool,
+    on_cpu_since: Option<Nanos>,
+    /// Since its last sleep, and before `on_cpu_since`.
+    ran: Nanos,
     is_in_sleepers: bool,
     next_read: Nanos,
     is_in_active: bool,
@@ -70,6 +75,7 @@ impl Threads {
         match fact {
             _ if is_asleep == Some(false) => {
                 let thread = watch(&mut self.threads, &mut self.processes, task, time);
+                thread.on_cpu_since = Some(time);
                 thread.has_just_woken |= thread
                     .asleep_since
                     .take()
@@ -82,9 +88,15 @@ impl Threads {
             _ if is_asleep == Some(true) => {
                 let thread = watch(&mut self.threads, &mut self.processes, task, time);
                 (thread.asleep_since, thread.is_seen) = (Some(time), false);
+                (thread.on_cpu_since, thread.ran) = (None, Nanos::ZERO);
                 if !std::mem::replace(&mut thread.is_in_sleepers, true) {
                     self.sleepers.push(task.tid);
                 }
+            }
+            Fact::SwitchedOut { .. } => {
+                self.threads.entry(task.tid).and_modify(|thread| {
+                    thread.ran += time - thread.on_cpu_since.take().unwrap_or(time)
+                });
             }
             Fact::Born { .. } => {
                 watch(&mut self.threads, &mut self.processes, task, time);
@@ -134,6 +146,15 @@ impl Threads {
 
     pub(super) fn asleep_since(&self, tid: Tid) -> Option<Nanos> {
         self.threads.get(&tid)?.asleep_since
+    }
+
+    /// Some of the threads that have run lately, each with how long it has run since its last sleep.
+    pub(super) fn runs(&self, now: Nanos) -> impl Iterator<Item = (Task, Nanos)> {
+        self.active.iter().take(MOST_RUNS_CHECKED).filter_map(move |&tid| {
+            let thread = self.threads.get(&tid)?;
+            let ran = thread.ran + (now - thread.on_cpu_since.unwrap_or(now));
+            Some((Task { pid: thread.pid, tid }, ran))
+        })
     }
 
     pub(super) fn unseen_since(&self, tid: Tid) -> Option<Nanos> {

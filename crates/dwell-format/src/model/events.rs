@@ -39,6 +39,7 @@ tables! {
         24 scheduler_readings: SchedulerReading,
         /// Beside `carried_switches`: each live heap's last level, and those with its most bytes and its most blocks.
         25 carried_heap_levels: HeapLevel,
+        26 visits: Visit,
     }
 }
 
@@ -132,6 +133,16 @@ rows! {
         9 parked_for: Option<ResourceId>,
         /// In place of `timeout`, where the call names a moment and `time` is that of a reading.
         10 deadline: Option<Nanos>,
+    }
+
+    /// A thread made the system call that it had been seen to wait for input in, whether or not it then slept.
+    pub struct Visit {
+        1 time: Nanos,
+        2 thread: ThreadId,
+        /// That of the sleep that was seen.
+        3 stack: StackId,
+        /// It was watched from then on, and did not make the call in between.
+        4 since: Nanos,
     }
 
     /// The scheduler's total of a thread's waits for a CPU after wake-ups, from `since` to `time`.

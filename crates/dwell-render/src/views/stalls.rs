@@ -145,9 +145,17 @@ pub fn sentence(stall: &Stall) -> String {
 }
 
 pub fn length(stall: &Stall) -> String {
-    let marks = [(!stall.single_turn, "~"), (stall.cut || stall.at_most_ns.is_some(), "+")];
-    let [shorter, longer] = marks.map(|(is, mark)| if is { mark } else { "" });
-    format!("{shorter}{}{longer}", nanos(stall.length_ns))
+    let marks = [
+        (!stall.single_turn, "~"),
+        (stall.cut || stall.at_most_ns.is_some(), "+"),
+        (is_inferred(stall), "*"),
+    ];
+    let [shorter, longer, inferred] = marks.map(|(is, mark)| if is { mark } else { "" });
+    format!("{shorter}{}{longer}{inferred}", nanos(stall.length_ns))
+}
+
+fn is_inferred(stall: &Stall) -> bool {
+    stall.single_turn && !stall.observed
 }
 
 pub fn function(stall: &Stall, callers: usize) -> String {
@@ -162,11 +170,15 @@ fn legend<'a>(shown: impl Iterator<Item = &'a Stall> + Clone, screen: &mut Scree
     let unmarked = shown.clone().filter(|it| it.at_least_ns.or(it.at_most_ns).is_none());
     let error = unmarked.map(|stall| stall.resolution_ns).max().filter(|&error| error > 0);
     let notes = [
-        note(|it| !it.single_turn, "~ may be several turns with no sleep seen between them."),
+        note(|it| !it.single_turn, "~ may be several shorter turns."),
+        note(
+            is_inferred,
+            "* is one turn by its samples alone. Requests or pieces of work that follow each other at once would look the same.",
+        ),
         note(|it| it.cut, "+ reaches past the recording."),
         note(
             |it| it.at_most_ns.is_some(),
-            "+ may be part of a longer turn: the same call goes on after a sleep too brief to be seen.",
+            "+ may be part of a longer turn: the same call goes on after a brief sleep whose place was not seen.",
         ),
         error.map(|error| format!("Some ends are known only to within {}.", nanos(error))),
     ];
@@ -189,12 +201,12 @@ fn explain(stall: &Stall, screen: &mut Screen) {
     screen.indented(&format!("Stack: {}", stack.join(" ← ")));
     if let Some(least) = stall.at_least_ns.map(nanos) {
         screen.indented(&format!(
-            "It has sleeps too brief to be seen. If they parted requests, the longest took {least}."
+            "It may be several turns. Its longest part that seems to be one took {least}."
         ));
     }
     if let Some(most) = stall.at_most_ns.map(nanos) {
         screen.indented(&format!(
-            "If the unseen sleeps beside it were inside one request, that took {most}."
+            "With the like work beyond the brief sleeps beside it, it would be a turn of {most}."
         ));
     }
     screen.table(&path_table(&stall.path, stall.length_ns));

@@ -16,8 +16,6 @@ use crate::{Error, Place, Report, Selection, Term, Thread};
 
 /// Of a loop's busy time.
 const NOTABLY_BLURRED: f64 = 0.1;
-/// Of a loop's time.
-const BUSY: f64 = 0.8;
 
 /// The units of work of a server's threads, and the longest of them.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -59,7 +57,10 @@ pub struct Stall {
     pub resolution_ns: u64,
     /// False where it may be several turns, with no sleep between them or only unseen ones.
     pub single_turn: bool,
-    /// Present where it was joined across sleeps too brief to be seen. If those parted turns, the longest took this.
+    /// Whether most of it, or else its part `at_least_ns`, was seen to be one turn. Otherwise only samples say so, and turns of
+    /// one kind that follow each other at once would look the same.
+    pub observed: bool,
+    /// Where it may be several turns: its longest part that is one, if that is known.
     pub at_least_ns: Option<u64>,
     /// Present where a sleep too brief to be seen parts it from more of the same call. If all were one turn, it took this.
     pub at_most_ns: Option<u64>,
@@ -202,12 +203,6 @@ impl Stalls {
              shorter ones, than is shown."
                 .to_owned()
         });
-        let is_busy = |row: &Loop| Nanos(row.busy_ns).share_of(Nanos(row.lifetime_ns)) >= BUSY;
-        let is_joined = self.count > 0 && self.loops.first().is_some_and(is_busy);
-        let joined = (is_joined && blurred.is_none() && merged.is_none()).then(|| {
-            "A busy loop goes on without a sleep, so slow turns of one kind that follow each other at once count as one."
-                .to_owned()
-        });
         let unlisted = (self.count > stalls::MOST_STALLS && self.rows.len() == stalls::MOST_STALLS)
             .then(|| {
                 format!(
@@ -215,7 +210,7 @@ impl Stalls {
                     count(self.count as u64)
                 )
             });
-        blurred.into_iter().chain(merged).chain(joined).chain(unlisted).collect()
+        blurred.into_iter().chain(merged).chain(unlisted).collect()
     }
 }
 
@@ -225,6 +220,7 @@ impl Stall {
             thread,
             span,
             is_single,
+            is_observed,
             at_least,
             at_most,
             is_cut,
@@ -244,6 +240,7 @@ impl Stall {
             length_ns: span.length().0,
             resolution_ns: error.0,
             single_turn: is_single,
+            observed: is_observed,
             at_least_ns: at_least.map(|length| length.0),
             at_most_ns: at_most.map(|length| length.0),
             cut: is_cut,

@@ -60,8 +60,27 @@ fn a_brief_sleep_does_not_cut_a_stall_in_two() {
         let stalls = lab.report(&["stalls"]);
         let stall = stall_in(&stalls, "compact_log");
         assert_within(10.0, number(&stall["length_ns"]), truth, stall);
-        // Now and then the sleep is seen, and nothing is left open.
-        assert_eq!(stall["single_turn"] == true, stall["at_least_ns"].is_null(), "{stall}");
+        assert_timed(stall["observed"] == true || !cfg!(target_arch = "x86_64"), stall);
+    }
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "visits are watched only on x86-64")]
+fn work_in_pieces_is_no_stall_though_the_loop_never_sleeps_between_them() {
+    let lab = Lab::new();
+    for user in lab.users() {
+        let mut service = server(&lab, user);
+        let dwell = attach(&lab, user, service.pid(), &[]);
+        pause(300);
+        service.ask('p');
+        pause(400);
+        interrupt(dwell);
+        let (stalls, findings) = (lab.report(&["stalls"]), lab.report(&["findings"]));
+        let is_a_piece = |row: &&Value| {
+            row["observed"] == true && (5e6..1e7).contains(&number(&row["length_ns"]))
+        };
+        assert_timed(rows(&stalls).iter().filter(is_a_piece).count() >= 20, &stalls);
+        assert_timed(finding(&findings, "stalls", "index_a_piece").is_none(), &findings);
     }
 }
 

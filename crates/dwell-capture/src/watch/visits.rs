@@ -1,0 +1,143 @@
+//! Sees a busy thread come back to the call in which it waits for input.
+//!
+//! A call that finds work waiting does not sleep, so switch records cannot tell one long turn of a loop from many short
+//! ones. A breakpoint on that call can. A hit is dear, so a thread gets only a few, and only while it may be in a stall.
+
+use dwell_binary::arch::STACK_POINTER;
+use dwell_format::{Cause, Nanos, Tid};
+use rustc_hash::FxHashMap;
+
+use super::threads::Threads;
+use crate::arch;
+use crate::observation::{Fact, Sleep, Task, Visited};
+use crate::perf::breakpoint::{Breakpoint, Hit};
+use crate::sys;
+
+/// Running for this long without a sleep may be the start of a stall.
+const LONG_RUN: Nanos = Nanos::from_millis(2);
+/// So may this many ticks of activity in which it is not found in its wait. It has brief sleeps in that stall.
+const LONG_ABSENCE: u32 = 8;
+/// A hit takes up to 20 µs in a virtual machine, so these two keep the cost near 1% of a thread that never sleeps.
+const HITS: u32 = 8;
+const HITS_LAST: Nanos = Nanos::from_millis(16);
+/// Debug registers or locked memory may be free again by then.
+const REFUSAL_LASTS: Nanos = Nanos::from_millis(1000);
+const MOST_SET_PER_TICK: usize = 2;
+/// Each takes a descriptor and two pages of locked memory.
+const MOST_BREAKPOINTS: usize = 64;
+/// A thread has left an outer wait for good once deeper ones have been seen this many times as often, all in a row.
+const DEEPER_RATIO: u32 = 32;
+
+/// A system call's instruction, and the depth from which it is made.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Call {
+    address: u64,
+    stack_pointer: u64,
+}
+
+/// The outermost call in which a thread has lately waited for input.
+#[derive(Default)]
+struct Wait {
+    call: Call,
+    sleeps: u32,
+    /// These two are since the last of those.
+    deeper_sleeps: u32,
+    active_ticks: u32,
+    next_watch: Nanos,
+}
+
+struct Watch {
+    task: Task,
+    call: Call,
+    breakpoint: Breakpoint,
+    /// From when it has been on, and the thread has not made the call.
+    since: Nanos,
+}
+
+#[derive(Default)]
+pub(super) struct Visits {
+    waits: FxHashMap<Tid, Wait>,
+    watches: FxHashMap<Tid, Watch>,
+}
+
+impl Visits {
+    /// Marks the sleep if it is in the call to watch.
+    pub(super) fn note_sleep(&mut self, task: Task, sleep: &mut Sleep) {
+        let Some(call) = call_for_input(sleep) else { return };
+        let wait = self.waits.entry(task.tid).or_default();
+        if call == wait.call {
+            (wait.sleeps, wait.deeper_sleeps, wait.active_ticks) =
+                (wait.sleeps.saturating_add(1), 0, 0);
+        } else if call.stack_pointer >= wait.call.stack_pointer
+            || wait.deeper_sleeps / DEEPER_RATIO >= wait.sleeps
+        {
+            *wait = Wait { call, sleeps: 1, next_watch: wait.next_watch, ..Wait::default() };
+        } else {
+            wait.deeper_sleeps = wait.deeper_sleeps.saturating_add(1);
+        }
+        sleep.is_watched = call == wait.call;
+    }
+
+    pub(super) fn forget(&mut self, thread: Tid) {
+        self.waits.remove(&thread);
+        self.watches.remove(&thread);
+    }
+
+    pub(super) fn report(&mut self, report: &mut impl FnMut(Task, Fact)) {
+        self.watches.retain(|_, watch| {
+            watch.report(report);
+            !watch.breakpoint.is_spent()
+        });
+    }
+
+    /// Sets a breakpoint for each thread that may be in a stall.
+    pub(super) fn arm(&mut self, now: Nanos, threads: &Threads) {
+        let mut left = MOST_SET_PER_TICK;
+        for (task, ran) in threads.runs(now) {
+            let Some(wait) = self.waits.get_mut(&task.tid) else { continue };
+            wait.active_ticks = wait.active_ticks.saturating_add(1);
+            let may_stall = ran >= LONG_RUN || wait.active_ticks > LONG_ABSENCE;
+            let is_watched = self.watches.get(&task.tid).is_some_and(|it| it.call == wait.call);
+            if !may_stall || is_watched || now < wait.next_watch || left == 0 {
+                continue;
+            }
+            left -= 1;
+            self.watches.remove(&task.tid);
+            if self.watches.len() >= MOST_BREAKPOINTS {
+                let stalest = self.watches.values().min_by_key(|watch| watch.since);
+                stalest.map(|watch| watch.task.tid).and_then(|it| self.watches.remove(&it));
+            }
+            let watch = Watch::open(task, wait.call);
+            wait.next_watch = now + if watch.is_some() { HITS_LAST } else { REFUSAL_LASTS };
+            self.watches.extend(watch.map(|watch| (task.tid, watch)));
+        }
+    }
+}
+
+fn call_for_input(sleep: &Sleep) -> Option<Call> {
+    let (name, registers) = (sleep.call?.name(), &sleep.user.registers);
+    let is_input = ["read", "recv", "accept"].iter().any(|input| name.starts_with(input));
+    let cause = sleep.reason.cause;
+    (cause == Cause::Poll || cause == Cause::Socket && is_input).then_some(())?;
+    Some(Call {
+        address: arch::breakpoint_for_syscall(registers.program_counter()?)?,
+        stack_pointer: registers.get(STACK_POINTER)?,
+    })
+}
+
+impl Watch {
+    fn open(task: Task, call: Call) -> Option<Self> {
+        let breakpoint = Breakpoint::set(task.tid, call.address, HITS).ok()?;
+        Some(Self { task, call, breakpoint, since: sys::now() })
+    }
+
+    fn report(&mut self, report: &mut impl FnMut(Task, Fact)) {
+        self.breakpoint.take_hits(|Hit { time, stack_pointer }| {
+            let since = std::mem::replace(&mut self.since, time).min(time);
+            // From another depth it may be a wait inside a turn or the loop's own, so it only ends what is known.
+            if stack_pointer == self.call.stack_pointer {
+                report(self.task, Fact::Visited(Box::new(Visited { time, since, stack_pointer })));
+            }
+        });
+    }
+}
