@@ -39,6 +39,8 @@ pub struct Finding {
     pub cost: Nanos,
     /// Sentences in which `{name}` stands for the figure of that name.
     pub evidence: &'static str,
+    /// A sentence to follow them, on how far they are sure. It may be empty.
+    pub caveat: &'static str,
     pub figures: Vec<(&'static str, Figure)>,
     /// Each side's role, such as "held in", and where in the program's own code it is.
     pub sides: Vec<(&'static str, Vec<Place>)>,

@@ -25,7 +25,7 @@ pub(super) const KIND: Kind = Kind {
             let mut turns = service::selected_turns(context.selection, serving);
             is_for_clients(context.profile, serving)
                 && turns.any(|(_, turn)| {
-                    is_long(serving, turn.at_most().unwrap_or(turn.span.length()))
+                    is_long(serving, turn.longest_reading())
                         && !is_long(serving, turn.sure_length())
                 })
         };
@@ -87,7 +87,7 @@ fn find(context: &Context<'_, '_>) -> Vec<Finding> {
         let turns = service::selected_turns(context.selection, serving);
         let mut long =
             Vec::from_iter(turns.filter(|(_, turn)| is_long(serving, turn.sure_length())));
-        sort_by_key(&mut long, |(_, turn)| std::cmp::Reverse(turn.span.length()));
+        sort_by_key(&mut long, |(_, turn)| std::cmp::Reverse(turn.sure_length()));
         if long.is_empty() || !is_for_clients(profile, serving) {
             continue;
         }
@@ -149,7 +149,7 @@ fn finding(
     let mut figures = vec![
         ("threads", Figure::Name(context.name_of(&threads))),
         ("stalls", Figure::Count(turns.len() as u64)),
-        ("longest", Figure::Time(longest.span.length())),
+        ("longest", Figure::Time(longest.sure_length())),
         ("at", Figure::Time(longest.span.start)),
         ("usual", Figure::Time(serving.median)),
     ];
@@ -165,22 +165,10 @@ fn finding(
     let is_on_file = !is_for_other && cause == PathCause::Active(Activity::Kernel);
     let file = resource.filter(|_| is_on_file).map(|name| ("resource", Figure::Name(name)));
     let has_file = file.is_some();
-    let length = longest.span.length();
-    let bounds = longest.at_least().map(|least| [least, length]);
-    let bounds = bounds.or(longest.at_most().map(|most| [length, most]));
-    figures.extend(bounds.into_iter().flat_map(|[least, most]| {
-        [("at_least", Figure::Time(least)), ("at_most", Figure::Time(most))]
-    }));
     figures.extend(file);
     Finding {
-        cost: turns.iter().map(|(_, turn)| turn.span.length()).sum::<Nanos>(),
+        cost: turns.iter().map(|(_, turn)| turn.sure_length()).sum::<Nanos>(),
         evidence: match (turns.len(), is_for_other) {
-            _ if !longest.is_observed => {
-                "{threads} worked for up to {longest} and was not seen to wait for more work, at {at}. The median turn is {usual}. Samples show one call throughout, but requests or pieces of work that follow each other at once would look the same."
-            }
-            _ if bounds.is_some() => {
-                "The longest turn of {threads} took between {at_least} and {at_most}, at {at}, where the median is {usual}. Only the first figure was seen to be one turn."
-            }
             _ if has_file => {
                 "The longest turn of {threads} took {longest}, at {at}, where the median is {usual}. Much of it went on {resource}."
             }
@@ -202,6 +190,13 @@ fn finding(
             (_, true) => {
                 "{stalls} turns of {threads} took up to {longest}, where the median is {usual}. The longest began at {at}, and waited for {awaited}."
             }
+        },
+        caveat: if !longest.is_observed {
+            "That it was one turn is inferred: requests or pieces of work that follow each other at once would look the same."
+        } else if longest.longest_reading() > longest.sure_length() {
+            "It may have been longer, since only that much of it was watched."
+        } else {
+            ""
         },
         figures,
         sides,

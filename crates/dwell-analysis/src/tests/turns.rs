@@ -183,6 +183,13 @@ fn a_watched_turn_is_one_whatever_its_unseen_sleeps() {
 }
 
 #[test]
+fn a_finding_says_whether_its_turn_was_only_inferred() {
+    let caveat = |profile: Profile| findings(&whole(&profile)).unwrap().found[0].caveat;
+    assert_eq!(caveat(watched(POLLING, 203.0, &[], &[])), "");
+    assert!(caveat(in_parts(Access::User, &[100], None)).contains("inferred"));
+}
+
+#[test]
 fn a_hit_parts_two_turns_with_or_without_a_sleep() {
     for sleeps in [&[][..], &[230.22, 260.22]] {
         let profile = watched(POLLING, 202.0, &[230.2, 260.2], sleeps);

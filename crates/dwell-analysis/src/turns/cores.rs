@@ -1,7 +1,7 @@
-//! The parts of a stretch that surely lie within one turn.
+//! The parts of a stretch that lie within one turn.
 //!
-//! A single sleep or wait for a CPU is one, and so is a part that was watched. So is a run of samples under one call, if that call is so rare in the turns
-//! around it that the run cannot be chance. A thread that is busy with its usual work has none.
+//! A single sleep or wait for a CPU is one, and so is a part that was watched. A run of samples under one call is taken
+//! for one, if that call is so rare in the turns around it that the run cannot be chance.
 
 use dwell_format::{Ending, Nanos, Span, StackId};
 

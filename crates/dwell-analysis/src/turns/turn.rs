@@ -2,6 +2,8 @@
 
 use dwell_format::{Nanos, Span};
 
+use super::cores::SHORTEST;
+
 /// A reading that is within this share of a turn's length needs no mark.
 const NEARLY: f64 = 0.95;
 
@@ -10,7 +12,7 @@ pub(crate) struct Turn {
     pub(crate) span: Span,
     /// Otherwise it may be several turns.
     pub(crate) is_single: bool,
-    /// Whether its sure length was seen to be one turn. Otherwise that is inferred from samples, in which turns of one kind in a row look like one.
+    /// Whether its sure length was seen to be one turn. Otherwise several of one kind in a row would look the same.
     pub(crate) is_observed: bool,
     /// Whether it began before what is known of the thread, or went on after.
     pub(crate) is_cut: bool,
@@ -41,7 +43,8 @@ impl Turn {
     }
 
     pub(super) fn partly_observed(span: Span, part: Nanos) -> Self {
-        Self { is_observed: part > Nanos::ZERO, ..Self::unsure(span) }.with_other_length(part)
+        let turn = Self { is_observed: true, ..Self::unsure(span) }.with_other_length(part);
+        if part >= SHORTEST { turn } else { Self::unsure(span) }
     }
 
     /// The `parts` as one turn. There is at least one.
@@ -76,6 +79,10 @@ impl Turn {
     /// The whole that it is a part of, if the unseen sleeps beside it were no visits.
     pub(crate) fn at_most(&self) -> Option<Nanos> {
         self.other_length().filter(|&other| self.span.length().share_of(other) < NEARLY)
+    }
+
+    pub(crate) fn longest_reading(&self) -> Nanos {
+        self.at_most().unwrap_or(self.span.length())
     }
 
     /// How long one turn in it surely was.

@@ -77,10 +77,10 @@ impl UnseenSleeps<'_> {
         let (long, mut joined) = (self.long_turns(&turns.all), Vec::new());
         let chains = long.chunk_by(|_, next| next.link != Link::None);
         // A visit that was seen among like turns shows what the other sleeps are.
-        let is_repeated = |chain: &[LongTurn]| {
+        let is_settled = |chain: &[LongTurn]| {
             chain.iter().any(|turn| turn.link == Link::Visit) && self.are_alike(chain)
         };
-        let chains = chains.filter(|chain| !is_repeated(chain));
+        let chains = chains.filter(|chain| !is_settled(chain));
         let chains = chains.flat_map(|chain| chain.chunk_by(|_, next| next.link != Link::Visit));
         for chain in chains.filter(|chain| chain.len() > 1) {
             let whole = chain[0].span.around(chain[chain.len() - 1].span);

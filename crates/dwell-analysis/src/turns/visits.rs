@@ -10,6 +10,8 @@ use crate::timelines::Timelines;
 
 /// A call that is going to sleep does so within this much running after the breakpoint's hit.
 const UNTIL_ASLEEP: Nanos = Nanos::from_micros(200);
+/// Nor does it pause more often on the way. This bounds the work for each sleep.
+const MOST_PAUSES: usize = 4;
 
 pub(super) struct Visits {
     /// What lies between them, in order.
@@ -33,7 +35,13 @@ impl Visits {
     ) -> Self {
         let is_at_site = |stack| timelines.symbols.call_path(stack) == point.site;
         let rows = thread.visits.iter().filter(|row| is_at_site(row.stack));
-        let mut watched = Vec::from_iter(rows.map(|row| Span::new(row.since, row.time)));
+        // Only in a damaged file do they overlap.
+        let mut watched = Vec::from_iter(rows.scan(Nanos::ZERO, |last, row| {
+            Some(Span::new(
+                row.since.max(std::mem::replace(last, row.time)).min(row.time),
+                row.time,
+            ))
+        }));
         let hits = Vec::from_iter(watched.iter().map(|span| span.end));
         // The breakpoint is on one call, and says nothing of the visits that a thread makes elsewhere.
         let is_elsewhere = |sleep: &Pause| {
@@ -45,7 +53,10 @@ impl Visits {
             watched.clear();
         }
 
-        let is_brief = |from, to| thread.running_in(Span::new(from, to)) <= UNTIL_ASLEEP;
+        let is_brief = |from, to| {
+            let span = Span::new(from, to);
+            thread.pauses_in(span).len() <= MOST_PAUSES && thread.running_in(span) <= UNTIL_ASLEEP
+        };
         let is_in_turn = |sleep: &Pause| {
             let around = spans::overlapping(&watched, sleep.asleep()).first();
             around.is_some_and(|span| !is_brief(span.start, sleep.start))

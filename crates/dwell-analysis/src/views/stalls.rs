@@ -72,7 +72,7 @@ pub struct Stall {
     pub span: Span,
     /// Otherwise it may be several turns.
     pub is_single: bool,
-    /// Otherwise only samples say that it, or its part `at_least`, is one turn.
+    /// Otherwise it, or its part `at_least`, is only inferred to be one turn.
     pub is_observed: bool,
     /// Its longest sure part, if it may be several turns.
     pub at_least: Option<Nanos>,
@@ -102,7 +102,7 @@ pub struct Stalls {
     pub groups: Vec<Vec<usize>>,
 }
 
-/// With `least`, the turns of that length count as stalls, whatever is usual in their loops.
+/// With `least`, the turns that may have that length count as stalls, whatever is usual in their loops.
 pub fn stalls(
     selection: &Selection<'_>,
     most: usize,
@@ -113,8 +113,9 @@ pub fn stalls(
     let profile = selection.profile;
     let mut found = Vec::from_iter(profile.serving_loops().iter().flat_map(|serving| {
         let turns = service::selected_turns(selection, serving);
-        let is_stall =
-            move |turn: &Turn| least.map_or(serving.is_stall(turn), |it| turn.span.length() >= it);
+        let is_stall = move |turn: &Turn| {
+            least.map_or(serving.is_stall(turn), |it| turn.longest_reading() >= it)
+        };
         turns.filter(move |&(thread, turn)| is_stall(turn) && is_in_focus(selection, thread, turn))
     }));
     sort_by_key(&mut found, |&(thread, turn)| {

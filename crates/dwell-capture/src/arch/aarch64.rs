@@ -6,6 +6,7 @@ use syscalls::Sysno;
 /// perf's bits are DWARF's numbers: x0 to x30, sp and pc.
 pub(crate) const SAMPLED_REGISTER_MASK: u64 = (1 << 33) - 1;
 pub(crate) const POSITION_REGISTER_MASK: u64 = 1 << STACK_POINTER | 1 << PROGRAM_COUNTER;
+pub(crate) const CALL_REGISTER_MASK: u64 = 1 << 8 | 1 << STACK_POINTER;
 pub(crate) const SYSCALL_ARGUMENTS: [u16; 6] = [0, 1, 2, 3, 4, 5];
 const SVC: [u8; 4] = 0xd400_0001_u32.to_le_bytes();
 

@@ -7,6 +7,8 @@ use syscalls::Sysno;
 pub(crate) const SAMPLED_REGISTER_MASK: u64 = 0x1ff | 0xff << 16;
 /// perf's bits for sp and ip.
 pub(crate) const POSITION_REGISTER_MASK: u64 = 0b11 << 7;
+/// perf's bits for the number of a system call and for sp, in that order.
+pub(crate) const CALL_REGISTER_MASK: u64 = 1 | 1 << 7;
 pub(crate) const SYSCALL_ARGUMENTS: [u16; 6] = [RDI, RSI, RDX, 10, 8, 9];
 
 /// Whether a sample in the kernel got there by a system call: `syscall` leaves its return address in rcx.

@@ -326,8 +326,7 @@ impl Tasks {
     /// Forgets the threads that ended before `time`, and holds all others.
     pub(super) fn forget_departed(&mut self, time: Nanos, held: &mut Held) {
         self.departed.retain(|_, departed| departed.is_hidden || departed.exit >= time);
-        // The next segment numbers its stacks anew.
-        self.threads.values_mut().for_each(|thread| thread.watched_call = None);
+        held.stacks.extend(self.threads.values().filter_map(|thread| Some(thread.watched_call?.1)));
         held.threads.extend(self.departed.values().map(|departed| departed.id));
         held.threads.extend(self.threads.values().map(|thread| thread.id));
         held.processes.extend(self.processes.values().map(|process| process.id));

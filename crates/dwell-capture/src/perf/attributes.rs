@@ -115,12 +115,12 @@ pub(crate) fn faults(
     attributes
 }
 
-/// The time and the stack pointer whenever one thread comes to the instruction at `address`.
+/// The time, the call's number and the stack pointer whenever one thread comes to the system call at `address`.
 pub(crate) fn breakpoint(address: u64) -> perf_event_attr {
     let mut attributes = ticks(Source { kind: PERF_TYPE_BREAKPOINT, config: 0 }, 1, false);
     attributes.set_inherit(0);
     attributes.sample_type = (PERF_SAMPLE_TIME | PERF_SAMPLE_REGS_USER).into();
-    attributes.sample_regs_user = arch::POSITION_REGISTER_MASK;
+    attributes.sample_regs_user = arch::CALL_REGISTER_MASK;
     attributes.bp_type = HW_BREAKPOINT_X;
     attributes.__bindgen_anon_3.bp_addr = address;
     attributes.__bindgen_anon_4.bp_len = size_of::<usize>() as u64;

@@ -1,4 +1,4 @@
-//! A hardware breakpoint on one instruction of one thread. It changes no code and sends no signal.
+//! A hardware breakpoint on one thread's instruction for a system call. It changes no code and sends no signal.
 
 use std::io;
 
@@ -19,6 +19,7 @@ pub(crate) struct Breakpoint {
 
 pub(crate) struct Hit {
     pub(crate) time: Nanos,
+    pub(crate) call_number: u64,
     pub(crate) stack_pointer: u64,
 }
 
@@ -49,5 +50,5 @@ impl Breakpoint {
 fn parse(mut fields: Fields<'_>) -> Option<Hit> {
     fields.header().filter(|&(kind, ..)| kind == PERF_RECORD_SAMPLE)?;
     let (time, _abi) = (Nanos(fields.u64()?), fields.u64()?);
-    Some(Hit { time, stack_pointer: fields.u64()? })
+    Some(Hit { time, call_number: fields.u64()?, stack_pointer: fields.u64()? })
 }

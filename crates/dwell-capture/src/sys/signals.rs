@@ -137,9 +137,11 @@ impl Signals {
 
     /// Drops the repeats of a signal that has just ended the recording, so that they do not also end its naming.
     pub(crate) fn drop_echoes(&self) {
-        let quiet_at = Nanos(self.asked_at.load(Ordering::Relaxed)) + ECHO;
-        std::thread::sleep((quiet_at - now()).into());
-        while self.next().is_some() {}
+        let asked_at = Nanos(self.asked_at.load(Ordering::Relaxed));
+        if asked_at > Nanos::ZERO {
+            std::thread::sleep((asked_at + ECHO - now()).into());
+            while self.next().is_some() {}
+        }
     }
 
     /// Delivers a signal once: Ctrl-C and `kill -PGID` have reached the program already.

@@ -129,7 +129,7 @@ impl<'a> Watcher<'a> {
             command_lines: CommandLines::default(),
             transfers: Transfers::new(),
             visits: (access != Access::Basic && setup.scope != Scope::Machine)
-                .then(Visits::default),
+                .then(|| Visits::new(setup.scope)),
             found: Vec::new(),
             taken: Vec::new(),
             batch: Vec::new(),
@@ -237,6 +237,7 @@ impl<'a> Watcher<'a> {
             if self.peers.is_some() {
                 self.scripts.note(&observation);
             }
+            self.visits.iter_mut().for_each(|visits| visits.note(&observation));
             self.governor.iter_mut().for_each(|governor| governor.note(&observation));
             if let Fact::Faulted(fault) = &observation.fact
                 && fault.kind == FaultKind::SampledMinor
@@ -251,7 +252,6 @@ impl<'a> Watcher<'a> {
                     };
                     self.transfers.exited(task, &mut self.files, report);
                     self.files.forget(task.tid);
-                    self.visits.iter_mut().for_each(|visits| visits.forget(task.tid));
                     self.command_lines.forget(task);
                     if task.is_main_thread() {
                         self.memory.forget(task.pid);
@@ -262,7 +262,6 @@ impl<'a> Watcher<'a> {
                 }
                 Fact::Executed(_) => {
                     self.memory.forget(task.pid);
-                    self.visits.iter_mut().for_each(|visits| visits.forget(task.tid));
                     self.command_lines.want(task, self.batch.len());
                 }
                 Fact::Sampled(sample) => {

@@ -148,10 +148,11 @@ impl Threads {
         self.threads.get(&tid)?.asleep_since
     }
 
-    /// Some of the threads that have run lately, each with how long it has run since its last sleep.
+    /// Some of the threads that have run lately and were not then seen asleep, each with how long it has run since its last sleep.
     pub(super) fn runs(&self, now: Nanos) -> impl Iterator<Item = (Task, Nanos)> {
         self.active.iter().take(MOST_RUNS_CHECKED).filter_map(move |&tid| {
-            let thread = self.threads.get(&tid)?;
+            let thread =
+                self.threads.get(&tid).filter(|it| it.asleep_since.is_none() || !it.is_seen)?;
             let ran = thread.ran + (now - thread.on_cpu_since.unwrap_or(now));
             Some((Task { pid: thread.pid, tid }, ran))
         })

@@ -1,15 +1,15 @@
 //! Sees a busy thread come back to the call in which it waits for input.
 //!
 //! A call that finds work waiting does not sleep, so switch records cannot tell one long turn of a loop from many short
-//! ones. A breakpoint on that call can. A hit is dear, so a thread gets only a few, and only while it may be in a stall.
+//! ones. A breakpoint on that call can. A hit is dear, so a thread gets only a few, from when it may be in a stall.
 
 use dwell_binary::arch::STACK_POINTER;
-use dwell_format::{Cause, Nanos, Tid};
+use dwell_format::{Cause, Duty, Nanos, Scope, Tid};
 use rustc_hash::FxHashMap;
 
 use super::threads::Threads;
 use crate::arch;
-use crate::observation::{Fact, Sleep, Task, Visited};
+use crate::observation::{Fact, Observation, Sleep, Task, Visited};
 use crate::perf::breakpoint::{Breakpoint, Hit};
 use crate::sys;
 
@@ -19,7 +19,7 @@ const LONG_RUN: Nanos = Nanos::from_millis(2);
 const LONG_ABSENCE: u32 = 8;
 /// A hit takes up to 20 µs in a virtual machine, so these two keep the cost near 1% of a thread that never sleeps.
 const HITS: u32 = 8;
-const HITS_LAST: Nanos = Nanos::from_millis(16);
+const LEAST_INTERVAL: Nanos = Nanos::from_millis(16);
 /// Debug registers or locked memory may be free again by then.
 const REFUSAL_LASTS: Nanos = Nanos::from_millis(1000);
 const MOST_SET_PER_TICK: usize = 2;
@@ -32,12 +32,14 @@ const DEEPER_RATIO: u32 = 32;
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Call {
     address: u64,
+    /// musl and newer glibc make many calls by one instruction.
+    number: u64,
     stack_pointer: u64,
 }
 
 /// The outermost call in which a thread has lately waited for input.
 #[derive(Default)]
-struct Wait {
+struct InputWait {
     call: Call,
     sleeps: u32,
     /// These two are since the last of those.
@@ -54,13 +56,31 @@ struct Watch {
     since: Nanos,
 }
 
-#[derive(Default)]
 pub(super) struct Visits {
-    waits: FxHashMap<Tid, Wait>,
+    /// A thread that has had a breakpoint no longer swaps its events with related ones, which makes its switches dearer.
+    /// So a command gets none until it is found to be a server.
+    is_of_server: bool,
+    waits: FxHashMap<Tid, InputWait>,
     watches: FxHashMap<Tid, Watch>,
 }
 
 impl Visits {
+    pub(super) fn new(scope: Scope) -> Self {
+        let (waits, watches) = Default::default();
+        Self { is_of_server: scope == Scope::Attached, waits, watches }
+    }
+
+    pub(super) fn note(&mut self, Observation { task, fact, .. }: &Observation) {
+        match fact {
+            Fact::ConnectedTo(far_end) => self.is_of_server |= far_end.1.duty == Duty::Listening,
+            Fact::Exited | Fact::Executed(_) => {
+                self.waits.remove(&task.tid);
+                self.watches.remove(&task.tid);
+            }
+            _ => {}
+        }
+    }
+
     /// Marks the sleep if it is in the call to watch.
     pub(super) fn note_sleep(&mut self, task: Task, sleep: &mut Sleep) {
         let Some(call) = call_for_input(sleep) else { return };
@@ -71,16 +91,13 @@ impl Visits {
         } else if call.stack_pointer >= wait.call.stack_pointer
             || wait.deeper_sleeps / DEEPER_RATIO >= wait.sleeps
         {
-            *wait = Wait { call, sleeps: 1, next_watch: wait.next_watch, ..Wait::default() };
+            *wait =
+                InputWait { call, sleeps: 1, next_watch: wait.next_watch, ..InputWait::default() };
+            self.watches.remove(&task.tid);
         } else {
             wait.deeper_sleeps = wait.deeper_sleeps.saturating_add(1);
         }
         sleep.is_watched = call == wait.call;
-    }
-
-    pub(super) fn forget(&mut self, thread: Tid) {
-        self.waits.remove(&thread);
-        self.watches.remove(&thread);
     }
 
     pub(super) fn report(&mut self, report: &mut impl FnMut(Task, Fact)) {
@@ -92,23 +109,25 @@ impl Visits {
 
     /// Sets a breakpoint for each thread that may be in a stall.
     pub(super) fn arm(&mut self, now: Nanos, threads: &Threads) {
+        if !self.is_of_server {
+            return;
+        }
         let mut left = MOST_SET_PER_TICK;
         for (task, ran) in threads.runs(now) {
             let Some(wait) = self.waits.get_mut(&task.tid) else { continue };
             wait.active_ticks = wait.active_ticks.saturating_add(1);
             let may_stall = ran >= LONG_RUN || wait.active_ticks > LONG_ABSENCE;
-            let is_watched = self.watches.get(&task.tid).is_some_and(|it| it.call == wait.call);
+            let is_watched = self.watches.contains_key(&task.tid);
             if !may_stall || is_watched || now < wait.next_watch || left == 0 {
                 continue;
             }
             left -= 1;
-            self.watches.remove(&task.tid);
             if self.watches.len() >= MOST_BREAKPOINTS {
                 let stalest = self.watches.values().min_by_key(|watch| watch.since);
                 stalest.map(|watch| watch.task.tid).and_then(|it| self.watches.remove(&it));
             }
             let watch = Watch::open(task, wait.call);
-            wait.next_watch = now + if watch.is_some() { HITS_LAST } else { REFUSAL_LASTS };
+            wait.next_watch = now + if watch.is_some() { LEAST_INTERVAL } else { REFUSAL_LASTS };
             self.watches.extend(watch.map(|watch| (task.tid, watch)));
         }
     }
@@ -121,6 +140,7 @@ fn call_for_input(sleep: &Sleep) -> Option<Call> {
     (cause == Cause::Poll || cause == Cause::Socket && is_input).then_some(())?;
     Some(Call {
         address: arch::breakpoint_for_syscall(registers.program_counter()?)?,
+        number: sleep.call?.id().try_into().ok()?,
         stack_pointer: registers.get(STACK_POINTER)?,
     })
 }
@@ -132,7 +152,10 @@ impl Watch {
     }
 
     fn report(&mut self, report: &mut impl FnMut(Task, Fact)) {
-        self.breakpoint.take_hits(|Hit { time, stack_pointer }| {
+        self.breakpoint.take_hits(|Hit { time, call_number, stack_pointer }| {
+            if call_number != self.call.number {
+                return;
+            }
             let since = std::mem::replace(&mut self.since, time).min(time);
             // From another depth it may be a wait inside a turn or the loop's own, so it only ends what is known.
             if stack_pointer == self.call.stack_pointer {

@@ -173,7 +173,7 @@ fn legend<'a>(shown: impl Iterator<Item = &'a Stall> + Clone, screen: &mut Scree
         note(|it| !it.single_turn, "~ may be several shorter turns."),
         note(
             is_inferred,
-            "* is one turn by its samples alone. Requests or pieces of work that follow each other at once would look the same.",
+            "* is only inferred to be one turn. Requests or pieces of work that follow each other at once would look the same.",
         ),
         note(|it| it.cut, "+ reaches past the recording."),
         note(

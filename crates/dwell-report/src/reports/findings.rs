@@ -225,5 +225,6 @@ pub(crate) fn evidence(finding: &findings::Finding) -> String {
             });
         figure.unwrap_or_default() + rest
     };
-    finding.evidence.split('{').map(fill).collect()
+    let filled: String = finding.evidence.split('{').map(fill).collect();
+    format!("{filled} {}", finding.caveat).trim_end().to_owned()
 }

@@ -53,11 +53,11 @@ pub struct Stall {
     pub start_unix_ns: Option<u64>,
     /// How long it took.
     pub length_ns: u64,
-    /// How far each of its ends may be off. Zero where it lies between two sleeps that are known to end it.
+    /// How far each of its ends may be off. Zero where each is at a switch or a seen visit, and it has no other reading.
     pub resolution_ns: u64,
     /// False where it may be several turns, with no sleep between them or only unseen ones.
     pub single_turn: bool,
-    /// Whether most of it, or else its part `at_least_ns`, was seen to be one turn. Otherwise only samples say so, and turns of
+    /// Whether most of it, or else its part `at_least_ns`, was seen to be one turn. Otherwise that is inferred, and turns of
     /// one kind that follow each other at once would look the same.
     pub observed: bool,
     /// Where it may be several turns: its longest part that is one, if that is known.

@@ -57,7 +57,7 @@ fn of_service(service: &Stalls) -> String {
     let place = has_place.then(|| format!(" {}{inferred}", whereabouts(&longest.place)));
     format!(
         "This server {} {}. The longest, of {}, went to {}{}.",
-        if longest.observed { "had" } else { "may have had" },
+        if longest.single_turn && longest.observed { "had" } else { "may have had" },
         counted(service.count as u64, "stall", "stalls"),
         stalls::length(longest),
         activity(&longest.cause),
