@@ -212,6 +212,24 @@ fn a_thread_that_may_take_work_without_its_wait_is_not_observed_by_a_lack_of_hit
 }
 
 #[test]
+fn a_poll_that_mostly_finds_work_is_made_for_each_turn() {
+    let hits = Vec::from_iter((1..=8).map(|hit| 200.2 + f64::from(hit)));
+    let profile = watched(("main;run;read", Cause::Pipe), 200.2, &hits, &[]);
+    assert_eq!((bounds(&profile), observed(&profile)), (vec![[92; 3]], vec![true]));
+}
+
+#[test]
+fn a_busy_thread_without_an_idle_point_is_named() {
+    let (mut script, main) = attached(Access::Full);
+    let busy = script.thread(main, 0.0);
+    script.switch(busy, State::Running, 0.0);
+    serve(&mut script, main, POLLING, 0, 100);
+    let profile = script.load(100.0);
+    let (thread, share) = crate::views::service::outside_loops(&whole(&profile)).unwrap();
+    assert_eq!((thread.tid, (110.0 * share).round()), (profile.definitions[busy].tid, 100.0));
+}
+
+#[test]
 fn a_stall_is_not_charged_to_a_sample_outside_it() {
     let (mut script, main) = attached(Access::Full);
     script.setup.period = ms(10.0);

@@ -79,7 +79,7 @@ impl Divider<'_> {
         let is_parted = large.windows(2).any(|pair| self.cores.are_parted(pair[0], pair[1]));
         // Waits for a CPU break up any stretch, and say nothing of how many turns it has.
         let has_small_cores = share < POSSIBLE_SHARE && found.iter().any(|it| it.call.is_some());
-        let is_busy = share < SURE_SHARE && self.visits.wakeful_ends(stretch).next().is_some();
+        let is_busy = share < SURE_SHARE && self.visits.may_hide_visits(stretch);
         let spans = Vec::from_iter(found.iter().map(|core| core.span));
         let is_several = is_parted
             || self.moves(&sightings, &spans) >= MOVES_OF_SEVERAL

@@ -12,6 +12,8 @@ use crate::timelines::Timelines;
 const UNTIL_ASLEEP: Nanos = Nanos::from_micros(200);
 /// Nor does it pause more often on the way. This bounds the work for each sleep.
 const MOST_PAUSES: usize = 4;
+/// A thread that tries to read first hardly ever finds work in its poll. This many hits that do, and most of all, rule that out.
+const LEAST_WAKEFUL: usize = 8;
 
 pub(super) struct Visits {
     /// What lies between them, in order.
@@ -74,12 +76,15 @@ impl Visits {
         let sampled = samples.filter(|it| point.has_sample(timelines, it.stack)).map(|it| it.time);
         all.extend(sampled.chain(wakeful.iter().copied()).map(|time| Span::new(time, time)));
         all.sort_by_key(|visit| visit.start);
+        let is_call_of_each_turn = point.is_multiplexing()
+            || point.cause == Cause::Socket
+            || wakeful.len() >= LEAST_WAKEFUL.max(hits.len() / 2);
         Self {
             stretches: spans::difference(served, &all).collect(),
             hits,
             wakeful,
             watched,
-            is_call_of_each_turn: point.is_multiplexing() || point.cause == Cause::Socket,
+            is_call_of_each_turn,
         }
     }
 
@@ -93,6 +98,13 @@ impl Visits {
     /// Those of its ends at which the loop went on without a sleep.
     pub(super) fn wakeful_ends(&self, span: Span) -> impl Iterator<Item = Nanos> {
         [span.start, span.end].into_iter().filter(|end| self.wakeful.binary_search(end).is_ok())
+    }
+
+    /// Whether the loop went on without a sleep at an end of `span`, and most of it was not watched.
+    pub(super) fn may_hide_visits(&self, span: Span) -> bool {
+        let parts = spans::overlapping(&self.watched, span).iter();
+        let watched: Nanos = parts.map(|part| part.within(span).length()).sum();
+        watched.times(2) < span.length() && self.wakeful_ends(span).next().is_some()
     }
 
     pub(super) fn has_hit_in(&self, span: Span) -> bool {

@@ -13,7 +13,7 @@ use crate::selection::Selection;
 use crate::tally::percentiles;
 use crate::timeline::Charge;
 use crate::timelines::ThreadLabel;
-use crate::turns::{ServingLoop, Turn};
+use crate::turns::{LONG_STALL, ServingLoop, Turn};
 use crate::{cpu_use, spans};
 
 /// A program that has gone round fewer times is not known to be serving.
@@ -89,6 +89,19 @@ pub fn loops(selection: &Selection<'_>) -> Vec<LoopRow> {
     let mut rows = Vec::from_iter(profile.serving_loops().iter().filter_map(row));
     sort_by_key(&mut rows, |row| Reverse(row.busy));
     rows
+}
+
+/// The busiest of the threads that have no idle point, and the share of the CPU time that they have together.
+pub fn outside_loops(selection: &Selection<'_>) -> Option<(ThreadLabel, f64)> {
+    let profile = selection.profile;
+    let loops = profile.serving_loops().iter();
+    let serving = FxHashSet::from_iter(loops.flat_map(|one| &one.threads).map(|(it, _)| *it));
+    let windows = selection.windows.iter();
+    let times = windows.map(|it| (profile.thread(it.thread).running_in(it.span), it.thread));
+    let (inside, outside): (Vec<_>, Vec<_>) = times.partition(|(_, it)| serving.contains(it));
+    let &(_, busiest) = outside.iter().max().filter(|&&(time, _)| time >= LONG_STALL)?;
+    let [inside, outside] = [inside, outside].map(|all| all.iter().map(|it| it.0).sum::<Nanos>());
+    Some((profile.label(busiest, Nanos::MAX), outside.share_of(inside + outside)))
 }
 
 pub fn cpu_use(selection: &Selection<'_>) -> (u32, Vec<Interval>) {

@@ -14,6 +14,8 @@ use crate::wording::numbers::{count, duration, percent};
 use crate::wording::words;
 use crate::{Error, Place, Report, Selection, Term, Thread};
 
+/// Of the CPU time.
+const NOTABLY_OUTSIDE: f64 = 0.2;
 /// Of a loop's busy time.
 const NOTABLY_BLURRED: f64 = 0.1;
 
@@ -203,6 +205,14 @@ impl Stalls {
              shorter ones, than is shown."
                 .to_owned()
         });
+        let outside = service::outside_loops(analysis).filter(|it| it.1 >= NOTABLY_OUTSIDE);
+        let outside = outside.filter(|_| !self.loops.is_empty()).map(|(thread, share)| {
+            format!(
+                "{} of the CPU time is in threads that were never seen to wait for work, such as {}. No stall can be found in those.",
+                percent(share),
+                Thread::of(thread)
+            )
+        });
         let unlisted = (self.count > stalls::MOST_STALLS && self.rows.len() == stalls::MOST_STALLS)
             .then(|| {
                 format!(
@@ -210,7 +220,7 @@ impl Stalls {
                     count(self.count as u64)
                 )
             });
-        blurred.into_iter().chain(merged).chain(unlisted).collect()
+        blurred.into_iter().chain(merged).chain(outside).chain(unlisted).collect()
     }
 }
 

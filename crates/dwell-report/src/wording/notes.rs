@@ -96,7 +96,7 @@ pub fn warnings(profile: &Profile, quality: &Quality) -> Vec<String> {
     {
         warnings.push(format!(
             "To spare the program, {} of the CPU time was sampled as rarely as every {}. Briefer work may be charged to its \
-             neighbours, and briefer threads to [unsampled]. -F without a budget keeps the rate.",
+             neighbours, and briefer threads to [unsampled]. -F without --max-overhead keeps the rate.",
             numbers::percent(part),
             duration(period)
         ));
@@ -108,7 +108,7 @@ pub fn warnings(profile: &Profile, quality: &Quality) -> Vec<String> {
     {
         let why = match (profile.is_polled(), ledger > kernel) {
             (true, _) => " Threads that lived for a millisecond or less are estimated or missing.",
-            (_, true) => " It leaves out children that nobody waited for.",
+            (_, true) => " The kernel leaves out children that nobody waited for.",
             _ => "",
         };
         warnings.push(format!(
