@@ -60,14 +60,16 @@ pub(super) struct Visits {
     /// A thread that has had a breakpoint no longer swaps its events with related ones, which makes its switches dearer.
     /// So a command gets none until it is found to be a server.
     is_of_server: bool,
+    /// Busy threads that share a CPU are all seldom found in their waits. So for a mere absence, they share one interval.
+    next_for_absence: Nanos,
     waits: FxHashMap<Tid, InputWait>,
     watches: FxHashMap<Tid, Watch>,
 }
 
 impl Visits {
     pub(super) fn new(scope: Scope) -> Self {
-        let (waits, watches) = Default::default();
-        Self { is_of_server: scope == Scope::Attached, waits, watches }
+        let (next_for_absence, waits, watches) = Default::default();
+        Self { is_of_server: scope == Scope::Attached, next_for_absence, waits, watches }
     }
 
     pub(super) fn note(&mut self, Observation { task, fact, .. }: &Observation) {
@@ -116,12 +118,16 @@ impl Visits {
         for (task, ran) in threads.runs(now) {
             let Some(wait) = self.waits.get_mut(&task.tid) else { continue };
             wait.active_ticks = wait.active_ticks.saturating_add(1);
-            let may_stall = ran >= LONG_RUN || wait.active_ticks > LONG_ABSENCE;
+            let is_absent = wait.active_ticks > LONG_ABSENCE && now >= self.next_for_absence;
+            let may_stall = ran >= LONG_RUN || is_absent;
             let is_watched = self.watches.contains_key(&task.tid);
             if !may_stall || is_watched || now < wait.next_watch || left == 0 {
                 continue;
             }
             left -= 1;
+            if ran < LONG_RUN {
+                self.next_for_absence = now + LEAST_INTERVAL;
+            }
             if self.watches.len() >= MOST_BREAKPOINTS {
                 let stalest = self.watches.values().min_by_key(|watch| watch.since);
                 stalest.map(|watch| watch.task.tid).and_then(|it| self.watches.remove(&it));
