@@ -1,7 +1,7 @@
 //! Remembers the blobs and methods that stacks have shown, and names frames by them.
 //!
 //! They are read some milliseconds after a sample. HotSpot frees code only a whole collection after its last use. But a
-//! method that is read after classes were unloaded may not be the one that was sampled, and gets no name.
+//! method or its code that is first read after classes were unloaded may not be the one that was sampled, and gets no name.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::blobs::{self, Blob, Compiled, Heap, Kind};
 use super::classes::{Classes, Method};
 use super::layout::Layout;
-use super::unloading;
+use super::unloading::{self, Moment};
 use crate::observation::{GeneratedName, ScriptFrame};
 use crate::runtimes::memory::Memory;
 
@@ -26,13 +26,6 @@ const NO_BYTECODE: u64 = (1 << BYTECODE_BITS) - 1;
 
 /// By the address, and whether that is a return address.
 type Places = FxHashMap<(u64, bool), Arc<[ScriptFrame]>>;
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Moment {
-    pub(super) time: Nanos,
-    /// The count of `unloading`.
-    pub(super) unloaded: u32,
-}
 
 pub(super) struct CodeCache {
     memory: Box<dyn Memory + Send>,
@@ -96,12 +89,19 @@ impl CodeCache {
         self.bytes += bytes;
     }
 
+    /// Since the stack in hand was taken.
+    fn has_unloaded_none(&self) -> bool {
+        unloading::read(&*self.memory, self.unloading_counter) == Some(self.now.unloaded)
+    }
+
     pub(super) fn blob_at(&mut self, address: u64) -> Option<Arc<Blob>> {
         let heap = self.heaps.iter().find(|heap| heap.contains(address))?;
         if let Some((_, (known, checked))) = self.blobs.range_mut(..=address).next_back()
             && known.addresses.contains(&address)
+            && checked.unloaded <= self.now.unloaded
         {
-            if self.now.time - checked.time < BLOB_LIFE && self.now.unloaded == checked.unloaded {
+            let has_same_classes = self.now.is_settled && self.now.unloaded == checked.unloaded;
+            if has_same_classes && self.now.time - checked.time < BLOB_LIFE {
                 return Some(Arc::clone(known));
             } else if !known.is_replaced(&*self.memory, &self.layout) {
                 *checked = self.now;
@@ -109,6 +109,7 @@ impl CodeCache {
             }
         }
         let blob = Arc::new(heap.blob_at(&*self.memory, &self.layout, address)?);
+        (!matches!(blob.kind, Kind::Compiled(_)) || self.has_unloaded_none()).then_some(())?;
         self.make_room(blob.size());
         while let Some((&start, (old, _))) = self.blobs.range(..blob.addresses.end).next_back()
             && old.addresses.end > blob.addresses.start
@@ -122,16 +123,16 @@ impl CodeCache {
 
     pub(super) fn method(&mut self, address: u64) -> Option<Arc<Method>> {
         let (known, unloaded) = (self.methods.get(&address).cloned(), self.now.unloaded);
-        if let Some((method, _)) = known.as_ref().filter(|&&(_, then)| then == unloaded) {
+        let is_current = |&&(_, then): &&(_, u32)| self.now.is_settled && then == unloaded;
+        if let Some((method, _)) = known.as_ref().filter(is_current) {
             return Some(Arc::clone(method));
         }
         let read = Classes { memory: &*self.memory, layout: &self.layout }.method(address)?;
         // One that was there both before and afterwards was there in between.
         let is_lasting = known
             .as_ref()
-            .is_some_and(|(method, then)| *then < unloaded && method.function == read.function);
-        (is_lasting || unloading::read(&*self.memory, self.unloading_counter) == Some(unloaded))
-            .then_some(())?;
+            .is_some_and(|(method, then)| *then <= unloaded && method.function == read.function);
+        (is_lasting || self.has_unloaded_none()).then_some(())?;
         self.make_room(if known.is_none() { read.size() } else { 0 });
         self.has_virtual_threads |= read.function.name == VIRTUAL_THREADS;
         let method = Arc::new(read);

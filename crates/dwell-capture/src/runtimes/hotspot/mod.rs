@@ -23,11 +23,12 @@ use dwell_format::{Cause, Nanos, Tid};
 
 use super::{Memory, Process, Runtime, ThreadMemory};
 use crate::observation::{GeneratedCode, GeneratedName, ScriptStack, Sleep, UserStack};
-use code_cache::{CodeCache, Moment};
+use code_cache::CodeCache;
 use layout::Layout;
 use locks::Locks;
 use objects::Objects;
 use structs::{Library, Structs};
+use unloading::{Counts, Moment};
 
 const VERSIONS: RangeInclusive<u32> = 17..=25;
 /// The JVM fills in its tables while it is loaded, so they are read again until they are whole.
@@ -60,6 +61,7 @@ struct Running {
     code: Arc<Mutex<CodeCache>>,
     locks: Locks,
     unloading_counter: u64,
+    counts: Counts,
     has_warned: bool,
 }
 
@@ -145,6 +147,7 @@ impl HotSpot {
                 code: Arc::new(Mutex::new(code)),
                 locks,
                 unloading_counter,
+                counts: Counts::default(),
                 has_warned: false,
             }));
         }
@@ -168,9 +171,9 @@ impl Runtime for HotSpot {
         {
             (running.has_warned, self.trouble) = (true, Some(VIRTUAL_THREADS.into()));
         }
-        let unloaded =
-            unloading::read(&ThreadMemory(Tid(process.id.0)), running.unloading_counter)?;
-        Some(Box::new(Code(Arc::clone(&running.code), Moment { time: taken, unloaded })))
+        let count = unloading::read(&ThreadMemory(Tid(process.id.0)), running.unloading_counter)?;
+        let moment = running.counts.moment(taken, process.now, count);
+        Some(Box::new(Code(Arc::clone(&running.code), moment)))
     }
 
     fn take_trouble(&mut self) -> Option<String> {

@@ -1,5 +1,9 @@
 //! The number that changes when the JVM unloads classes, after which their methods' addresses may be other methods'.
 
+use std::collections::VecDeque;
+
+use dwell_format::Nanos;
+
 use super::structs::Structs;
 use crate::runtimes::memory::{Memory, u32_in};
 
@@ -10,6 +14,38 @@ const FIRST_ENTRY: u64 = 24;
 const ENTRY_SIZE: u64 = 0;
 const ENTRY_NAME: u64 = 4;
 const ENTRY_VALUE: u64 = 16;
+/// The count changes about once between two looks, and a stack waits for far fewer of those.
+const KEPT_CHANGES: usize = 64;
+
+/// When a stack was taken.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Moment {
+    pub(super) time: Nanos,
+    /// The count as it was last read before then.
+    pub(super) unloaded: u32,
+    /// Whether it was still the same afterwards. Otherwise the stack may be from either side of an unloading.
+    pub(super) is_settled: bool,
+}
+
+/// The latest values of the count, each with when it was first read.
+#[derive(Default)]
+pub(super) struct Counts(VecDeque<(Nanos, u32)>);
+
+impl Counts {
+    /// The count is read `now`, which is a while after a sample was `taken`.
+    pub(super) fn moment(&mut self, taken: Nanos, now: Nanos, count: u32) -> Moment {
+        match self.0.back() {
+            None => self.0.push_back((Nanos::ZERO, count)),
+            Some(&(_, last)) if last != count => self.0.push_back((now, count)),
+            Some(_) => {}
+        }
+        if self.0.len() > KEPT_CHANGES {
+            self.0.pop_front();
+        }
+        let unloaded = self.0.iter().rfind(|&&(since, _)| since <= taken).map_or(0, |it| it.1);
+        Moment { time: taken, unloaded, is_settled: unloaded == count }
+    }
+}
 
 /// The address of the count of unloaded classes. If the JVM keeps none, it is that of its collections.
 pub(super) fn counter(memory: &dyn Memory, structs: &Structs) -> Option<u64> {
