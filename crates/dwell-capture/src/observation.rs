@@ -432,6 +432,20 @@ pub(crate) struct Sleep {
     pub(crate) is_watched: bool,
 }
 
+/// A thread came to the instruction that has its breakpoint.
+pub(crate) struct Hit {
+    pub(crate) time: Nanos,
+    pub(crate) call_number: u64,
+    pub(crate) stack_pointer: u64,
+}
+
+/// It is removed when it is dropped.
+pub(crate) trait Breakpoint: Send {
+    fn take_hits(&mut self, take: &mut dyn FnMut(Hit));
+    /// Whether it has had all of its hits.
+    fn is_spent(&self) -> bool;
+}
+
 /// A thread made its watched call at `time`, and had not since `since`.
 #[derive(Debug)]
 pub(crate) struct Visited {

@@ -8,22 +8,17 @@ use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
 use super::attributes;
 use super::fields::Fields;
 use super::streams::open_event;
+use crate::observation::{Breakpoint, Hit};
 use crate::sys::event::Event;
 use crate::sys::ring::Ring;
 
-pub(crate) struct Breakpoint {
+pub(crate) struct HardwareBreakpoint {
     ring: Ring,
     _event: Event,
     hits_left: u32,
 }
 
-pub(crate) struct Hit {
-    pub(crate) time: Nanos,
-    pub(crate) call_number: u64,
-    pub(crate) stack_pointer: u64,
-}
-
-impl Breakpoint {
+impl HardwareBreakpoint {
     /// The kernel turns it off after so many `hits`. It is never turned on again: some kernels then take each trap and
     /// record none, for good.
     pub(crate) fn set(thread: Tid, address: u64, hits: u32) -> io::Result<Self> {
@@ -32,8 +27,10 @@ impl Breakpoint {
         event.enable_for(hits)?;
         Ok(Self { ring, _event: event, hits_left: hits })
     }
+}
 
-    pub(crate) fn take_hits(&mut self, mut take: impl FnMut(Hit)) {
+impl Breakpoint for HardwareBreakpoint {
+    fn take_hits(&mut self, take: &mut dyn FnMut(Hit)) {
         self.ring.drain(|record| {
             if let Some(hit) = parse(Fields(record)) {
                 self.hits_left = self.hits_left.saturating_sub(1);
@@ -42,7 +39,7 @@ impl Breakpoint {
         });
     }
 
-    pub(crate) fn is_spent(&self) -> bool {
+    fn is_spent(&self) -> bool {
         self.hits_left == 0
     }
 }

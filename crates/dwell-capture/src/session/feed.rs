@@ -2,9 +2,10 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use dwell_format::Nanos;
+use dwell_format::{Nanos, Tid};
 
-use crate::observation::Observation;
+use crate::observation::{Breakpoint, Observation};
+use crate::perf::breakpoint::HardwareBreakpoint;
 use crate::perf::drain::Drain;
 use crate::poll::Poller;
 use crate::watch::Feed;
@@ -54,6 +55,10 @@ impl Feed for Sources<'_> {
 
     fn run_samplers(&mut self, period: Nanos, runs: bool) {
         self.drain.lock().run_samplers(period, runs);
+    }
+
+    fn set_breakpoint(&self, thread: Tid, address: u64, hits: u32) -> Option<Box<dyn Breakpoint>> {
+        Some(Box::new(HardwareBreakpoint::set(thread, address, hits).ok()?))
     }
 
     fn stop(&mut self) {

@@ -1,8 +1,8 @@
 //! The watcher's view of its sources.
 
-use dwell_format::Nanos;
+use dwell_format::{Nanos, Tid};
 
-use crate::observation::Observation;
+use crate::observation::{Breakpoint, Observation};
 
 /// Where the kernel's records come from, or at the `basic` level what stands in for them.
 pub(crate) trait Feed: Send {
@@ -14,6 +14,8 @@ pub(crate) trait Feed: Send {
     fn run_clock(&mut self, period: Nanos, runs: bool);
     /// The same for that clock and for all else that takes samples.
     fn run_samplers(&mut self, period: Nanos, runs: bool);
+    /// For so many hits, unless the kernel refuses.
+    fn set_breakpoint(&self, thread: Tid, address: u64, hits: u32) -> Option<Box<dyn Breakpoint>>;
     /// The next `take` is the last.
     fn stop(&mut self);
 }

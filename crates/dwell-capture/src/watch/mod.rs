@@ -377,7 +377,7 @@ impl<'a> Watcher<'a> {
             }
             if let Some(visits) = &mut self.visits {
                 visits.report(&mut report);
-                visits.arm(now, &self.threads);
+                visits.arm(now, &self.threads, &*self.feed);
             }
             self.owners.poll(&self.threads, &mut report);
             self.scripts.poll(&self.threads, &mut report);

@@ -7,10 +7,10 @@ use dwell_binary::arch::STACK_POINTER;
 use dwell_format::{Cause, Duty, Nanos, Scope, Tid};
 use rustc_hash::FxHashMap;
 
+use super::feed::Feed;
 use super::threads::Threads;
 use crate::arch;
-use crate::observation::{Fact, Observation, Sleep, Task, Visited};
-use crate::perf::breakpoint::{Breakpoint, Hit};
+use crate::observation::{Breakpoint, Fact, Hit, Observation, Sleep, Task, Visited};
 use crate::sys;
 
 /// Running for this long without a sleep may be the start of a stall.
@@ -51,7 +51,7 @@ struct InputWait {
 struct Watch {
     task: Task,
     call: Call,
-    breakpoint: Breakpoint,
+    breakpoint: Box<dyn Breakpoint>,
     /// From when it has been on, and the thread has not made the call.
     since: Nanos,
 }
@@ -110,7 +110,7 @@ impl Visits {
     }
 
     /// Sets a breakpoint for each thread that may be in a stall.
-    pub(super) fn arm(&mut self, now: Nanos, threads: &Threads) {
+    pub(super) fn arm(&mut self, now: Nanos, threads: &Threads, feed: &dyn Feed) {
         if !self.is_of_server {
             return;
         }
@@ -132,7 +132,7 @@ impl Visits {
                 let stalest = self.watches.values().min_by_key(|watch| watch.since);
                 stalest.map(|watch| watch.task.tid).and_then(|it| self.watches.remove(&it));
             }
-            let watch = Watch::open(task, wait.call);
+            let watch = Watch::open(task, wait.call, feed);
             wait.next_watch = now + if watch.is_some() { LEAST_INTERVAL } else { REFUSAL_LASTS };
             self.watches.extend(watch.map(|watch| (task.tid, watch)));
         }
@@ -152,13 +152,13 @@ fn call_for_input(sleep: &Sleep) -> Option<Call> {
 }
 
 impl Watch {
-    fn open(task: Task, call: Call) -> Option<Self> {
-        let breakpoint = Breakpoint::set(task.tid, call.address, HITS).ok()?;
+    fn open(task: Task, call: Call, feed: &dyn Feed) -> Option<Self> {
+        let breakpoint = feed.set_breakpoint(task.tid, call.address, HITS)?;
         Some(Self { task, call, breakpoint, since: sys::now() })
     }
 
     fn report(&mut self, report: &mut impl FnMut(Task, Fact)) {
-        self.breakpoint.take_hits(|Hit { time, call_number, stack_pointer }| {
+        self.breakpoint.take_hits(&mut |Hit { time, call_number, stack_pointer }| {
             if call_number != self.call.number {
                 return;
             }
