@@ -47,7 +47,7 @@ export function histogramChart(recording, { name, phase, buckets }) {
     const slower = phase && recording.isServed ? [button(`Select all over ${duration(from)}`, () => choose({ ...NO_SELECTION, phase, slower: [Math.max(0, from - 1)] }))] : [];
     list.replaceChildren(
       make("span", { class: "quiet" }, `${count(all)} of ${duration(from)} to ${duration(to)}${items.length < all ? `, the longest ${items.length}` : ""}:`),
-      ...items.map((item) => button(`${duration(item.length)} at ${(item.start / 1e9).toFixed(3)} s`, () => follow(recording, item.link), { title: item.name })),
+      ...items.map((item) => button(`${item.markedLength ?? duration(item.length)} at ${(item.start / 1e9).toFixed(3)} s`, () => follow(recording, item.link), { title: item.name })),
       ...slower,
     );
   };

@@ -65,7 +65,7 @@ export const WAKERS = { none: 0, nothingYet: 1, thread: 2, timer: 3, device: 4, 
  * @typedef {{kind: "table", headings: string[], numeric: boolean[], rows: string[][], links: (?Link)[]}} TableBlock
  * @typedef {TableBlock | {kind: "heading" | "paragraph" | "aside" | "warning" | "verbatim" | "command", text: string}} Block
  * @typedef {{pid: number, label: string, command: ?string, depth: number, start: number, length: number, onPath: ?number}} Bar
- * @typedef {{from: number, to: number, count: number, items: {length: number, start: number, name: string, link: Link}[]}} Bucket
+ * @typedef {{from: number, to: number, count: number, items: {length: number, markedLength: ?string, start: number, name: string, link: Link}[]}} Bucket
  * @typedef {{name: string, phase: ?string, buckets: Bucket[]}} Histogram
  * @typedef {{description: string, gain: number, range: ?number[], isRough: boolean}} Change
  * @typedef {{blocks: Block[], bars?: {count: number, rows: Bar[]}, histograms?: Histogram[], changes?: ?Change[]}} Report

@@ -1,9 +1,12 @@
 //! A server's turns and stalls.
 
 use dwell_format::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::script::{Script, check, ms, whole};
 use crate::findings::findings;
+use crate::views::service::loops;
 use crate::views::stalls::{Paths, stalls};
 use crate::{Metric, Profile};
 
@@ -98,8 +101,8 @@ fn bounds(profile: &Profile) -> Vec<[u64; 3]> {
     let rows = stalls(&whole(profile), 100, None, Paths::All).unwrap().rows;
     Vec::from_iter(rows.iter().map(|row| {
         let length = row.span.length();
-        assert_eq!(row.is_single, row.at_least.is_none());
-        [Some(length), row.at_least, row.at_most]
+        assert_eq!(row.certainty.is_single, row.at_least.is_none());
+        [Some(length), row.at_least, row.certainty.at_most]
             .map(|time| (time.unwrap_or(length).0 + 500_000) / 1_000_000)
     }))
 }
@@ -151,7 +154,7 @@ fn slow_requests_that_meet_by_chance_are_not_joined() {
     let lengths = rows.iter().map(|row| (row.span.length().0 + 500_000) / 1_000_000);
     truth.sort_by_key(|&length| std::cmp::Reverse(length));
     assert_eq!(Vec::from_iter(lengths), truth);
-    assert!(rows.iter().any(|row| row.at_most.is_some()));
+    assert!(rows.iter().any(|row| row.certainty.at_most.is_some()));
 }
 
 /// `scan` runs from 200 to 300 ms, with the `sleeps` unseen, under a breakpoint that is set at `since` and has the `hits`.
@@ -172,7 +175,7 @@ fn watched(point: (&str, Cause), since: f64, hits: &[f64], sleeps: &[f64]) -> Pr
 
 fn observed(profile: &Profile) -> Vec<bool> {
     let rows = stalls(&whole(profile), 100, None, Paths::All).unwrap().rows;
-    rows.iter().map(|row| row.is_observed).collect()
+    rows.iter().map(|row| row.certainty.is_observed).collect()
 }
 
 #[test]
@@ -216,6 +219,44 @@ fn a_poll_that_mostly_finds_work_is_made_for_each_turn() {
     let hits = Vec::from_iter((1..=8).map(|hit| 200.2 + f64::from(hit)));
     let profile = watched(("main;run;read", Cause::Pipe), 200.2, &hits, &[]);
     assert_eq!((bounds(&profile), observed(&profile)), (vec![[92; 3]], vec![true]));
+}
+
+#[test]
+fn a_loops_longest_turn_is_as_sure_as_its_stall() {
+    let longest = |profile: Profile| {
+        let certainty = loops(&whole(&profile))[0].certainty;
+        certainty.map(|it| (it.is_single, it.is_observed))
+    };
+    assert_eq!(longest(watched(POLLING, 203.0, &[], &[])), Some((true, true)));
+    assert_eq!(longest(in_parts(Access::User, &[100], None)), Some((true, false)));
+    assert_eq!(longest(in_parts(Access::User, &[40, 60], None)), Some((false, false)));
+    assert_eq!(longest(in_parts(Access::User, &[], None)), None);
+}
+
+fn moments(most: usize) -> impl Strategy<Value = Vec<f64>> {
+    let tenths = prop::collection::btree_set(2001..2999_u32, 0..most);
+    tenths.prop_map(|all| all.into_iter().map(|tenth| f64::from(tenth) / 10.0).collect())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 300, ..ProptestConfig::default() })]
+
+    /// As in a damaged file, the breakpoint may be set after its first hit.
+    #[test]
+    fn no_turn_spans_a_hit_or_overlaps_another(since in 0.0..400.0, hits in moments(12), sleeps in moments(12), polls: bool) {
+        let point = if polls { POLLING } else { ("main;run;read", Cause::Pipe) };
+        let profile = watched(point, since, &hits, &sleeps);
+        let turns = &profile.serving_loops()[0].threads[0].1.all;
+        prop_assert!(turns.windows(2).all(|pair| pair[0].span.end <= pair[1].span.start));
+        for turn in turns {
+            let (span, length) = (turn.span, turn.span.length());
+            prop_assert!(turn.sure_length() <= length && length <= turn.longest_reading());
+            let is_inside = |&hit: &f64| span.start < ms(hit - 0.5) && ms(hit + 0.5) < span.end;
+            prop_assert!(!hits.iter().any(is_inside), "{turn:?}");
+        }
+        let row = &loops(&whole(&profile))[0];
+        prop_assert!(row.blurred <= row.busy && row.busy <= row.lifetime);
+    }
 }
 
 #[test]

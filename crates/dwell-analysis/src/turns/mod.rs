@@ -18,6 +18,7 @@ use crate::parallel;
 use crate::tally::percentiles;
 use crate::timelines::Timelines;
 pub(crate) use idle_points::IdlePoint;
+pub use turn::Certainty;
 pub(crate) use turn::{Turn, Turns};
 
 /// A stall is this many times as long as its loop's median turn, or else `LONG_STALL`.

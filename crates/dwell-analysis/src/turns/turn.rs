@@ -21,6 +21,19 @@ pub(crate) struct Turn {
     other_micros: u32,
 }
 
+/// How sure a turn's length is.
+#[derive(Clone, Copy, Debug)]
+pub struct Certainty {
+    /// Otherwise it may be several turns.
+    pub is_single: bool,
+    /// Otherwise it, or its longest sure part, is only inferred to be one turn.
+    pub is_observed: bool,
+    /// Whether it began before what is known of the thread, or went on after.
+    pub is_cut: bool,
+    /// The whole that it may be a part of, across unseen sleeps.
+    pub at_most: Option<Nanos>,
+}
+
 #[derive(Default)]
 pub(crate) struct Turns {
     /// In order.
@@ -79,6 +92,16 @@ impl Turn {
     /// The whole that it is a part of, if the unseen sleeps beside it were no visits.
     pub(crate) fn at_most(&self) -> Option<Nanos> {
         self.other_length().filter(|&other| self.span.length().share_of(other) < NEARLY)
+    }
+
+    pub(crate) fn certainty(&self) -> Certainty {
+        let Self { is_single, is_observed, is_cut, .. } = *self;
+        Certainty { is_single, is_observed, is_cut, at_most: self.at_most() }
+    }
+
+    /// A brief one is not looked into.
+    pub(crate) fn is_judged(&self) -> bool {
+        self.span.length() >= SHORTEST
     }
 
     pub(crate) fn longest_reading(&self) -> Nanos {

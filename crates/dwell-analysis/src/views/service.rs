@@ -13,6 +13,7 @@ use crate::selection::Selection;
 use crate::tally::percentiles;
 use crate::timeline::Charge;
 use crate::timelines::ThreadLabel;
+pub use crate::turns::Certainty;
 use crate::turns::{LONG_STALL, ServingLoop, Turn};
 use crate::{cpu_use, spans};
 
@@ -32,6 +33,8 @@ pub struct LoopRow {
     pub turns: usize,
     /// The median, the 90th and 99th percentiles, and the longest.
     pub lengths: [Nanos; 4],
+    /// Of the longest, unless that is too brief to be judged.
+    pub certainty: Option<Certainty>,
     /// Both are summed over its threads.
     pub busy: Nanos,
     pub lifetime: Nanos,
@@ -55,8 +58,9 @@ pub(crate) fn selected_turns<'s>(
 pub fn loops(selection: &Selection<'_>) -> Vec<LoopRow> {
     let profile = selection.profile;
     let row = |serving: &ServingLoop| {
-        let lengths = selected_turns(selection, serving).map(|(_, turn)| turn.span.length());
-        let (turns, lengths) = percentiles(lengths, [50, 90, 99, 100]);
+        let selected = selected_turns(selection, serving).map(|(_, turn)| turn);
+        let longest = selected.clone().max_by_key(|turn| turn.span.length());
+        let (turns, lengths) = percentiles(selected.map(|it| it.span.length()), [50, 90, 99, 100]);
         let ([mut busy, mut lifetime, mut blurred], mut threads) = ([Nanos::ZERO; 3], Vec::new());
         for (thread, turns) in &serving.threads {
             let first = selection.windows.partition_point(|window| window.thread < *thread);
@@ -81,6 +85,7 @@ pub fn loops(selection: &Selection<'_>) -> Vec<LoopRow> {
             place: Place::of(profile, Charge::Stack(point.stack)),
             turns,
             lengths,
+            certainty: longest.filter(|turn| turn.is_judged()).map(Turn::certainty),
             busy,
             lifetime,
             blurred,

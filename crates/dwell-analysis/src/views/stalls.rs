@@ -22,7 +22,7 @@ use crate::selection::Selection;
 use crate::tally::Tally;
 use crate::timeline::{Activity, Charge, Placeholder};
 use crate::timelines::ThreadLabel;
-use crate::turns::Turn;
+use crate::turns::{Certainty, Turn};
 
 /// Each is looked into.
 pub const MOST_STALLS: usize = 1000;
@@ -70,16 +70,9 @@ impl Blame {
 pub struct Stall {
     pub thread: ThreadLabel,
     pub span: Span,
-    /// Otherwise it may be several turns.
-    pub is_single: bool,
-    /// Otherwise it, or its part `at_least`, is only inferred to be one turn.
-    pub is_observed: bool,
+    pub certainty: Certainty,
     /// Its longest sure part, if it may be several turns.
     pub at_least: Option<Nanos>,
-    /// The whole that it may be a part of, across unseen sleeps.
-    pub at_most: Option<Nanos>,
-    /// Whether it began before what is known of the thread, or went on after.
-    pub is_cut: bool,
     /// How far each end may be off.
     pub error: Nanos,
     pub blame: Blame,
@@ -133,11 +126,8 @@ pub fn stalls(
         let stall = Stall {
             thread: profile.label(thread, turn.span.start),
             span: turn.span,
-            is_single: turn.is_single,
-            is_observed: turn.is_observed,
+            certainty: turn.certainty(),
             at_least: turn.at_least(),
-            at_most: turn.at_most(),
-            is_cut: turn.is_cut,
             error: sampling.max(profile.timing_error()).max(turn.doubt()),
             blame: blame(profile, thread, turn.span)?,
             path: None,

@@ -12,7 +12,7 @@ use tiny_sort::stable::sort_by_key;
 
 use crate::json;
 use crate::terminal::Link;
-use crate::views::{Output, Request, VIEWS, View, ViewError};
+use crate::views::{self, Output, Request, VIEWS, View, ViewError};
 
 /// The overview and the flame graph are these.
 const SHOWN_ELSEWHERE: [&str; 3] = ["summary", "findings", "cpu"];
@@ -95,9 +95,12 @@ fn bars(selection: &Selection<'_>) -> Result<Value, Error> {
 
 fn stalls(selection: &Selection<'_>) -> Result<Value, Error> {
     let stalls = unstable::stalls_in_brief(selection)?.body.rows;
-    let items = stalls.iter().map(|stall| {
-        let link = Link::time(stall.start_ns, stall.length_ns, Some(stall.thread.tid));
-        (stall.length_ns, stall.start_ns, stall.place.function.clone(), link)
+    let items = stalls.iter().map(|stall| Item {
+        length: stall.length_ns,
+        marked_length: Some(views::stalls::length(stall)),
+        start: stall.start_ns,
+        name: stall.place.function.clone(),
+        link: Link::time(stall.start_ns, stall.length_ns, Some(stall.thread.tid)),
     });
     Ok(Value::from_iter((stalls.len() > 1).then(|| histogram("Stalls", None, items))))
 }
@@ -108,31 +111,39 @@ fn requests(analysis: &Analysis<'_>) -> Value {
     phases.sort_by_cached_key(|phase| Reverse(phase.total()));
     json::list(phases.iter().take(MOST_HISTOGRAMS), |phase| {
         let items = phase.occurrences.iter().map(|one| {
-            let link = Link::occurrence(
-                &phase.path,
-                one.number,
-                Link::time(one.span.start.0, one.span.length().0, None),
-            );
-            (one.span.length().0, one.span.start.0, format!("number {}", one.number), link)
+            let (start, length) = (one.span.start.0, one.span.length().0);
+            let link = Link::occurrence(&phase.path, one.number, Link::time(start, length, None));
+            Item {
+                length,
+                marked_length: None,
+                start,
+                name: format!("number {}", one.number),
+                link,
+            }
         });
         histogram(&phase.path, Some(phase.filter()), items)
     })
 }
 
-/// Each item is its length, its start, its name and where it leads.
-fn histogram(
-    name: &str,
-    phase: Option<String>,
-    items: impl Iterator<Item = (u64, u64, String, Link)>,
-) -> Value {
-    let mut buckets = BTreeMap::<u32, (u64, Vec<(u64, u64, String, Link)>)>::new();
-    let keep_longest = |items: &mut Vec<(u64, _, _, _)>| {
-        sort_by_key(items, |item| Reverse(item.0));
+/// A stall or an occurrence in a histogram.
+struct Item {
+    length: u64,
+    /// With the marks that say how sure it is.
+    marked_length: Option<String>,
+    start: u64,
+    name: String,
+    link: Link,
+}
+
+fn histogram(name: &str, phase: Option<String>, items: impl Iterator<Item = Item>) -> Value {
+    let mut buckets = BTreeMap::<u32, (u64, Vec<Item>)>::new();
+    let keep_longest = |items: &mut Vec<Item>| {
+        sort_by_key(items, |item| Reverse(item.length));
         items.truncate(ITEMS_PER_BUCKET);
     };
     for item in items {
         let (count, kept) = buckets
-            .entry(((item.0.max(1) as f64).log2() * BUCKETS_PER_DOUBLING) as u32)
+            .entry(((item.length.max(1) as f64).log2() * BUCKETS_PER_DOUBLING) as u32)
             .or_default();
         *count += 1;
         kept.push(item);
@@ -144,7 +155,7 @@ fn histogram(
     let bucket = |number: u32| {
         let (count, mut items) = buckets.remove(&number).unwrap_or_default();
         keep_longest(&mut items);
-        let item = |(length, start, name, link)| json!({ "length": length, "start": start, "name": name, "link": link });
+        let item = |Item { length, marked_length, start, name, link }| json!({ "length": length, "markedLength": marked_length, "start": start, "name": name, "link": link });
         json!({ "from": edge(number), "to": edge(number + 1), "count": count, "items": json::list(items, item) })
     };
     json!({ "name": name, "phase": phase, "buckets": json::list(range.into_iter().flatten(), bucket) })

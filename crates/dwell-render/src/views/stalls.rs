@@ -1,7 +1,7 @@
 //! `report stalls`, and the top of a server's summary.
 
 use dwell_report::reports::path::ChapterPart;
-use dwell_report::reports::stalls::{Loop, Stall, Stalls};
+use dwell_report::reports::stalls::{Certainty, Loop, Stall, Stalls};
 use dwell_report::unstable;
 
 use super::{Output, Request, View, limits, say_what_is_left_out};
@@ -40,11 +40,12 @@ fn text(stalls: &Stalls, request: &Request, screen: &mut Screen) {
         );
     }
     screen.heading("Loops: each turn goes from one wait for work to the next");
-    screen.table(&loops_table(stalls, limit(LOOP_ROWS), 0.0));
+    let loops = &stalls.loops[..limit(LOOP_ROWS).min(stalls.loops.len())];
+    screen.table(&loops_table(loops, stalls.elapsed_ns));
     say_what_is_left_out(screen, limit(LOOP_ROWS), stalls.loops.len());
     groups_text(stalls, limit(GROUP_ROWS), screen);
     if stalls.rows.is_empty() {
-        return;
+        return legend(loops, &[], screen);
     }
     screen.heading("The longest");
     let columns = [
@@ -69,7 +70,12 @@ fn text(stalls: &Stalls, request: &Request, screen: &mut Screen) {
     }
     screen.table(&table);
     say_what_is_left_out(screen, limit(STALL_ROWS), stalls.rows.len());
-    legend(stalls.rows.iter().take(limit(STALL_ROWS)), screen);
+    let shown = stalls.rows.iter().take(limit(STALL_ROWS));
+    legend(
+        loops,
+        &Vec::from_iter(shown.chain(longest_of_groups(stalls, limit(GROUP_ROWS)))),
+        screen,
+    );
     for group in stalls.groups.iter().take(EXPLAINED) {
         explain(&stalls.rows[group.rows[0]], screen);
     }
@@ -80,22 +86,26 @@ pub(super) fn service_text(stalls: &Stalls, most: usize, has_chart: bool, screen
         return screen.heading("Loops: none. No thread did any work");
     }
     screen.heading("Loops: each turn goes from one wait for work to the next");
-    screen.table(&loops_table(stalls, most, NOTABLE_SHARE));
+    let is_notable = |row: &&Loop| ratio(row.busy_ns, stalls.loops[0].busy_ns) >= NOTABLE_SHARE;
+    let loops = &stalls.loops[..stalls.loops.iter().take(most).take_while(is_notable).count()];
+    screen.table(&loops_table(loops, stalls.elapsed_ns));
     if has_chart {
         limits::chart(stalls.cpus, &stalls.cpu_use, screen);
     }
     groups_text(stalls, most, screen);
-    legend(stalls.groups.iter().take(most).map(|group| &stalls.rows[group.rows[0]]), screen);
+    legend(loops, &Vec::from_iter(longest_of_groups(stalls, most)), screen);
 }
 
-fn loops_table(stalls: &Stalls, most: usize, least_share: f64) -> Table {
+fn longest_of_groups(stalls: &Stalls, most: usize) -> impl Iterator<Item = &Stall> {
+    stalls.groups.iter().take(most).map(|group| &stalls.rows[group.rows[0]])
+}
+
+fn loops_table(loops: &[Loop], elapsed_ns: u64) -> Table {
     let numbers = ["Busy", "Turns/s", "Median", "p99", "Longest"].map(Number);
     let mut table =
         Table::new(numbers.into_iter().chain([Name("Threads"), Detail("Waits for work in")]));
-    let busiest = stalls.loops.first().map_or(0, |row| row.busy_ns);
-    let is_notable = |row: &&Loop| ratio(row.busy_ns, busiest) >= least_share;
-    for row in stalls.loops.iter().take(most).filter(is_notable) {
-        let rate = row.turns as f64 * 1e9 / stalls.elapsed_ns.max(1) as f64;
+    for row in loops {
+        let rate = row.turns as f64 * 1e9 / elapsed_ns.max(1) as f64;
         let more =
             (row.threads > 1).then(|| format!(" and {} more", count(row.threads as u64 - 1)));
         table.row([
@@ -103,7 +113,7 @@ fn loops_table(stalls: &Stalls, most: usize, least_share: f64) -> Table {
             if rate < 10.0 { format!("{rate:.1}") } else { count(rate.round() as u64) },
             nanos(row.p50_ns),
             nanos(row.p99_ns),
-            nanos(row.max_ns),
+            row.max_certainty.map_or(nanos(row.max_ns), |it| marked(row.max_ns, it)),
             format!("{}{}", row.thread, more.unwrap_or_default()),
             words::with_callers(&row.place, 1),
         ]);
@@ -145,17 +155,21 @@ pub fn sentence(stall: &Stall) -> String {
 }
 
 pub fn length(stall: &Stall) -> String {
-    let marks = [
-        (!stall.single_turn, "~"),
-        (stall.cut || stall.at_most_ns.is_some(), "+"),
-        (is_inferred(stall), "*"),
-    ];
-    let [shorter, longer, inferred] = marks.map(|(is, mark)| if is { mark } else { "" });
-    format!("{shorter}{}{longer}{inferred}", nanos(stall.length_ns))
+    marked(stall.length_ns, stall.certainty())
 }
 
-fn is_inferred(stall: &Stall) -> bool {
-    stall.single_turn && !stall.observed
+fn marked(length_ns: u64, turn: Certainty) -> String {
+    let marks = [
+        (!turn.single_turn, "~"),
+        (turn.cut || turn.at_most_ns.is_some(), "+"),
+        (is_inferred(turn), "*"),
+    ];
+    let [shorter, longer, inferred] = marks.map(|(is, mark)| if is { mark } else { "" });
+    format!("{shorter}{}{longer}{inferred}", nanos(length_ns))
+}
+
+fn is_inferred(turn: Certainty) -> bool {
+    turn.single_turn && !turn.observed
 }
 
 pub fn function(stall: &Stall, callers: usize) -> String {
@@ -163,11 +177,13 @@ pub fn function(stall: &Stall, callers: usize) -> String {
         + if stall.inferred_function { " (inferred)" } else { "" }
 }
 
-fn legend<'a>(shown: impl Iterator<Item = &'a Stall> + Clone, screen: &mut Screen) {
-    let note = |is_marked: fn(&Stall) -> bool, text: &str| {
+fn legend(loops: &[Loop], stalls: &[&Stall], screen: &mut Screen) {
+    let of_loops = loops.iter().filter_map(|row| row.max_certainty);
+    let shown = of_loops.chain(stalls.iter().map(|stall| stall.certainty()));
+    let note = |is_marked: fn(Certainty) -> bool, text: &str| {
         shown.clone().any(is_marked).then(|| text.to_owned())
     };
-    let unmarked = shown.clone().filter(|it| it.at_least_ns.or(it.at_most_ns).is_none());
+    let unmarked = stalls.iter().filter(|it| it.at_least_ns.or(it.at_most_ns).is_none());
     let error = unmarked.map(|stall| stall.resolution_ns).max().filter(|&error| error > 0);
     let notes = [
         note(|it| !it.single_turn, "~ may be several shorter turns."),

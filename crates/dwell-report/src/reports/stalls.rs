@@ -88,6 +88,20 @@ pub struct Stall {
     pub command: String,
 }
 
+/// How sure a turn's length is. A stall has the same fields.
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Certainty {
+    /// False where it may be several turns.
+    pub single_turn: bool,
+    /// Whether most of it, or else its longest part that is one turn, was seen to be one. Otherwise that is inferred.
+    pub observed: bool,
+    /// Whether it began before the recording, or went on after.
+    pub cut: bool,
+    /// Its length with the same call beyond the unseen sleeps beside it, if there are such.
+    pub at_most_ns: Option<u64>,
+}
+
 /// Stalls with one cause.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
@@ -124,6 +138,8 @@ pub struct Loop {
     pub p99_ns: u64,
     /// The longest.
     pub max_ns: u64,
+    /// How sure that is. Absent under 2 ms, where a turn is not looked into.
+    pub max_certainty: Option<Certainty>,
     /// Its threads' time away from the idle point.
     pub busy_ns: u64,
     /// The part of that in which turns could not be told apart.
@@ -225,19 +241,15 @@ impl Stalls {
 }
 
 impl Stall {
+    /// How sure its length is.
+    pub fn certainty(&self) -> Certainty {
+        let Self { single_turn, observed, cut, at_most_ns, .. } = *self;
+        Certainty { single_turn, observed, cut, at_most_ns }
+    }
+
     fn of(stall: stalls::Stall, started: Option<u64>, selection: &Selection<'_>) -> Self {
-        let stalls::Stall {
-            thread,
-            span,
-            is_single,
-            is_observed,
-            at_least,
-            at_most,
-            is_cut,
-            error,
-            blame,
-            path,
-        } = stall;
+        let stalls::Stall { thread, span, certainty, at_least, error, blame, path } = stall;
+        let Certainty { single_turn, observed, cut, at_most_ns } = Certainty::of(certainty);
         let (thread, path) =
             (Thread::of(thread), path.map_or(Vec::new(), |it| Chapter::of(it).parts));
         // A range that reached into the next wait would follow whoever ends that.
@@ -249,11 +261,11 @@ impl Stall {
             start_unix_ns: started.map(|started| started.saturating_add(span.start.0)),
             length_ns: span.length().0,
             resolution_ns: error.0,
-            single_turn: is_single,
-            observed: is_observed,
+            single_turn,
+            observed,
             at_least_ns: at_least.map(|length| length.0),
-            at_most_ns: at_most.map(|length| length.0),
-            cut: is_cut,
+            at_most_ns,
+            cut,
             cause: Cause::of(blame.cause),
             cause_ns: blame.time.0,
             place: Place::of(blame.place),
@@ -267,6 +279,17 @@ impl Stall {
             command: selection
                 .command(&["report", "path", "--thread", &tid, "--from", &from, "--to", &to]),
             thread,
+        }
+    }
+}
+
+impl Certainty {
+    fn of(certainty: service::Certainty) -> Self {
+        Self {
+            single_turn: certainty.is_single,
+            observed: certainty.is_observed,
+            cut: certainty.is_cut,
+            at_most_ns: certainty.at_most.map(|length| length.0),
         }
     }
 }
@@ -285,6 +308,7 @@ impl Loop {
             p90_ns,
             p99_ns,
             max_ns,
+            max_certainty: row.certainty.map(Certainty::of),
             busy_ns: row.busy.0,
             blurred_ns: row.blurred.0,
             lifetime_ns: row.lifetime.0,
