@@ -5,6 +5,7 @@ export PATH=/bin
 mount -t proc none /proc
 mount -t sysfs none /sys
 mount -t devtmpfs none /dev
+ip link set lo up
 chmod 1777 /tmp /board
 cd /board || exit
 echo 1 > /proc/sys/kernel/yama/ptrace_scope
@@ -28,6 +29,7 @@ level() {
     record "$1-address_space" ./address_space
     record "$1-faults" ./faults kinds faults
     record "$1-leaky" --heap ./leaky
+    (sleep 4; printf n; sleep 1) | record "$1-server" ./server
 }
 
 level full 0 3

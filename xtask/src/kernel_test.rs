@@ -13,7 +13,7 @@ use crate::{dist, output_of, packages, sysroot};
 const ARCHITECTURE: &str = "x86_64";
 const KERNELS: [&str; 2] = ["6.1", "6.12"];
 const LEVELS: [&str; 3] = ["full", "user", "basic"];
-const SPECIMENS: [&str; 5] = ["accuracy", "convoy", "leaky", "address_space", "faults"];
+const SPECIMENS: [&str; 6] = ["accuracy", "convoy", "leaky", "address_space", "faults", "server"];
 
 pub(crate) fn run_all() -> anyhow::Result<()> {
     ensure!(std::env::consts::ARCH == ARCHITECTURE, "this runs only on {ARCHITECTURE}");
@@ -107,6 +107,11 @@ fn check_level(guest: &Guest, level: &str) -> anyhow::Result<()> {
         ensure!(
             level != "full" || faults["kernel_ns"].as_u64() > Some(0),
             "faults took no time: {faults}"
+        );
+        let longest = &report("server", "stalls")?["rows"][0];
+        ensure!(
+            longest["function"] == "compact_log" && longest["observed"] == true,
+            "no breakpoint watched the stall: {longest}"
         );
     }
     Ok(())
