@@ -120,6 +120,20 @@ fn format_version_2_keeps_its_heap_digests_requests_and_segments() {
     assert!(lab.stdout(&["report", "cpu", "-i", &segments]).contains("count.<locals>.<genexpr>"));
 }
 
+/// It is of `server.c` on a busy machine, and starts paused. One turn has a brief sleep, and 40 more follow each other without one.
+#[test]
+fn format_version_2_keeps_its_visits_and_pauses() {
+    let lab = Lab::new();
+    fs::write(lab.path("dwell.rec"), include_bytes!("../recordings/version-2-visits.rec")).unwrap();
+    let stalls = lab.report(&["stalls"]);
+    let longest = &stalls["rows"][0];
+    // The specimen measured 264.1 ms.
+    assert_within(1.0, number(&longest["length_ns"]), 2.641e8, longest);
+    assert!(longest["observed"] == true && stalls["count"] == 40, "{stalls}");
+    assert_eq!(stalls["loops"][0]["max_certainty"]["observed"], true);
+    assert!(stalls["warnings"].to_string().contains("paused for 300 ms"), "{stalls}");
+}
+
 #[test]
 fn a_recording_from_aarch64_has_its_stacks_and_instructions() {
     let lab = Lab::new();
