@@ -7,6 +7,7 @@
 use dwell_format::{Nanos, Scope, Setup, Tid, UnitCosts};
 use rustc_hash::FxHashSet;
 
+use super::families::{Families, Family};
 use crate::observation::{Fact, FaultKind, Observation};
 
 /// Long enough for a rate of switches to be steady, and short enough to catch a phase.
@@ -23,6 +24,8 @@ const FRUGAL_FACTORS: [u64; 3] = [4, 16, 64];
 const DEAR_TIMER: Nanos = Nanos(500);
 /// A thread that arrives this soon after another has left took over from it.
 const HAND_OVER: Nanos = Nanos(4000);
+/// A swap saves up to 6 µs in a virtual machine. With one in this much of the program's time, that is 1%.
+const FREQUENT_SWAP: Nanos = Nanos::from_micros(600);
 /// A new thread has no sample for up to a period. The clock rests only while that is less than a part in this many.
 const UNSAMPLED_SHARE: u64 = 20;
 
@@ -51,9 +54,17 @@ struct Window {
     start: Nanos,
     running: Nanos,
     restarts: u64,
+    /// The other arrivals on a CPU.
+    swaps: u64,
     births: u64,
     /// What no clock changes.
     fixed_cost: Nanos,
+}
+
+impl Window {
+    fn swaps_often(&self) -> bool {
+        FREQUENT_SWAP.times(self.swaps) > self.running.max(WINDOW)
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -61,6 +72,8 @@ struct Cpu {
     running: Option<Tid>,
     /// When that last changed, or was last counted.
     since: Nanos,
+    /// Of the thread that arrived last.
+    family: Family,
 }
 
 pub(crate) struct Governor {
@@ -72,9 +85,12 @@ pub(crate) struct Governor {
     chosen: usize,
     scope: Scope,
     cpus: Vec<Cpu>,
+    families: Families,
     /// The threads that were running when dwell attached, and have not switched since.
     unplaced: FxHashSet<Tid>,
     window: Window,
+    /// In the window before.
+    swapped_often: bool,
     /// In all windows so far.
     running: Nanos,
     dear_windows: u32,
@@ -101,8 +117,10 @@ impl Governor {
             chosen: 0,
             scope: setup.scope,
             cpus: Vec::new(),
+            families: Families::default(),
             unplaced: FxHashSet::default(),
             window: Window::default(),
+            swapped_often: false,
             running: Nanos::ZERO,
             dear_windows: 0,
             windows_over_budget: 0,
@@ -119,7 +137,17 @@ impl Governor {
         self.chosen > 0
     }
 
+    /// Whether it would be dear to [separate](Self::separate) threads from their families.
+    pub(super) fn swaps_often(&self) -> bool {
+        self.swapped_often || self.window.swaps_often()
+    }
+
+    pub(super) fn separate(&mut self, thread: Tid) {
+        self.families.separate(thread);
+    }
+
     pub(super) fn note(&mut self, &Observation { time, task, ref fact }: &Observation) {
+        self.families.note(task, fact);
         if matches!(fact, Fact::SwitchedIn { .. } | Fact::SwitchedOut { .. } | Fact::Exited) {
             self.unplaced.remove(&task.tid);
         }
@@ -130,9 +158,12 @@ impl Governor {
             }
             Fact::SwitchedIn { cpu } => {
                 let follows_at_once = self.switch(cpu as usize, Some(task.tid), time) < HAND_OVER;
-                // Threads that were attached to have events of their own, and a CPU's own events never stop.
-                let is_restart = self.scope == Scope::Attached
-                    || self.scope == Scope::Command && !follows_at_once;
+                let family = self.families.of(task.tid);
+                let before = std::mem::replace(&mut self.cpus[cpu as usize].family, family);
+                // A CPU's own events never stop.
+                let is_restart =
+                    self.scope != Scope::Machine && !(follows_at_once && before == family);
+                self.window.swaps += u64::from(!is_restart);
                 self.window.restarts += u64::from(is_restart);
                 self.restarts += u64::from(is_restart);
                 self.costs.switch
@@ -164,7 +195,8 @@ impl Governor {
     /// Returns how long the CPU had been as it was.
     fn switch(&mut self, cpu: usize, running: Option<Tid>, time: Nanos) -> Nanos {
         self.cpus.resize(self.cpus.len().max(cpu + 1), Cpu::default());
-        let before = std::mem::replace(&mut self.cpus[cpu], Cpu { running, since: time });
+        let before = self.cpus[cpu];
+        self.cpus[cpu] = Cpu { running, since: time, ..before };
         self.window.running += before.running.map_or(Nanos::ZERO, |_| time - before.since);
         time - before.since
     }
@@ -186,6 +218,7 @@ impl Governor {
         }
         window.running += length.times(self.unplaced.len() as u64);
         self.running += window.running;
+        self.swapped_often = window.swaps_often();
         let load = |period| self.load(&window, period, length.max(window.running));
         let fastest_under = |most: f64| {
             let will_do = |&period: &Nanos| load(period) <= most || self.needs_samples(&window);
@@ -254,16 +287,27 @@ mod tests {
         governor
     }
 
-    /// Plays windows in which one CPU runs and pauses for these microseconds. Returns the period after them.
+    fn task(tid: u32) -> Task {
+        Task { tid: Tid(tid), ..Task::default() }
+    }
+
+    fn found() -> Fact {
+        let found = Found { name: String::new(), is_asleep: false, totals: Default::default() };
+        Fact::Found(Box::new(found))
+    }
+
+    /// Plays windows in which threads 1 and 2 share a CPU, which runs and pauses for these microseconds. Returns the period after them.
     fn play(governor: &mut Governor, windows: u32, [run, pause]: [u64; 2]) -> Nanos {
+        let mut tid = 1;
         for _ in 0..windows {
             let (mut time, end) = (governor.window.start, governor.window.start + WINDOW);
             while time < end {
+                tid = 3 - tid;
                 for (fact, length) in [
                     (Fact::SwitchedIn { cpu: 0 }, run),
                     (Fact::SwitchedOut { cpu: 0, preempted: false }, pause),
                 ] {
-                    governor.note(&Observation { time, task: Task::default(), fact });
+                    governor.note(&Observation { time, task: task(tid), fact });
                     time += Nanos::from_micros(length);
                 }
             }
@@ -283,6 +327,37 @@ mod tests {
     }
 
     #[test]
+    fn a_hand_over_is_free_only_within_a_family() {
+        let restarts_after = |facts: Vec<(u32, Fact)>, watched: &[u32]| {
+            let mut governor = governor(Budget::Usual);
+            for (tid, fact) in facts {
+                governor.note(&Observation { time: WINDOW, task: task(tid), fact });
+            }
+            watched.iter().for_each(|&tid| governor.separate(Tid(tid)));
+            play(&mut governor, 1, [49, 1]);
+            (governor.restarts, governor.swaps_often())
+        };
+        let born_of = |tid| Fact::Born { creator: task(tid), at: WINDOW };
+        assert_eq!(restarts_after(vec![], &[]), (1, true), "a command's threads");
+        assert_eq!(restarts_after(vec![], &[1]), (1000, false), "one has had a breakpoint");
+        assert_eq!(restarts_after(vec![(1, found()), (2, found())], &[]), (1000, false));
+        let children = vec![(3, found()), (1, born_of(3)), (2, born_of(3))];
+        assert_eq!(restarts_after(children, &[]), (1, true), "born after attaching");
+        let cousins = vec![(3, found()), (4, found()), (1, born_of(3)), (2, born_of(4))];
+        assert_eq!(restarts_after(cousins, &[]), (1000, false));
+    }
+
+    #[test]
+    fn swaps_are_frequent_only_while_they_save_much() {
+        let mut governor = governor(Budget::Usual);
+        let answers = [[20, 1], [1000, 1], [400, 1], [20, 20]].map(|lengths| {
+            play(&mut governor, 1, lengths);
+            governor.swaps_often()
+        });
+        assert_eq!(answers, [true, false, true, false]);
+    }
+
+    #[test]
     fn a_rate_that_was_asked_for_stays() {
         assert_eq!(play(&mut governor(Budget::Unlimited), 99, [20, 20]), PERIOD);
     }
@@ -290,9 +365,7 @@ mod tests {
     #[test]
     fn a_thread_that_ran_at_attaching_and_never_switches_is_paid_for() {
         let mut governor = governor(Budget::Share(0.005));
-        let found = Found { name: String::new(), is_asleep: false, totals: Default::default() };
-        let fact = Fact::Found(Box::new(found));
-        governor.note(&Observation { time: WINDOW, task: Task::default(), fact });
+        governor.note(&Observation { time: WINDOW, task: task(1), fact: found() });
         governor.decide(WINDOW.times(2));
         assert_eq!(governor.periods[governor.chosen], PERIOD.times(4));
     }

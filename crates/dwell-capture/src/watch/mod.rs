@@ -5,6 +5,7 @@
 mod command_lines;
 mod descriptor;
 mod exits;
+mod families;
 mod feed;
 mod futex;
 pub(crate) mod governor;
@@ -375,9 +376,9 @@ impl<'a> Watcher<'a> {
                 }
                 self.threads.mark_seen(task.tid);
             }
-            if let Some(visits) = &mut self.visits {
+            if let (Some(visits), Some(governor)) = (&mut self.visits, &mut self.governor) {
                 visits.report(&mut report);
-                visits.arm(now, &self.threads, &*self.feed);
+                visits.arm(now, &self.threads, &*self.feed, governor);
             }
             self.owners.poll(&self.threads, &mut report);
             self.scripts.poll(&self.threads, &mut report);

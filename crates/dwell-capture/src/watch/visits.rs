@@ -8,6 +8,7 @@ use dwell_format::{Cause, Duty, Nanos, Scope, Tid};
 use rustc_hash::FxHashMap;
 
 use super::feed::Feed;
+use super::governor::Governor;
 use super::threads::Threads;
 use crate::arch;
 use crate::observation::{Breakpoint, Fact, Hit, Observation, Sleep, Task, Visited};
@@ -60,7 +61,8 @@ pub(super) struct Visits {
     /// A thread that has had a breakpoint no longer swaps its events with related ones, which makes its switches dearer.
     /// So a command gets none until it is found to be a server.
     is_of_server: bool,
-    /// Busy threads that share a CPU are all seldom found in their waits. So for a mere absence, they share one interval.
+    /// Busy threads that share a CPU are all seldom found in their waits. So for a mere absence, they share one interval,
+    /// and get none while they often swap their events.
     next_for_absence: Nanos,
     waits: FxHashMap<Tid, InputWait>,
     watches: FxHashMap<Tid, Watch>,
@@ -110,7 +112,13 @@ impl Visits {
     }
 
     /// Sets a breakpoint for each thread that may be in a stall.
-    pub(super) fn arm(&mut self, now: Nanos, threads: &Threads, feed: &dyn Feed) {
+    pub(super) fn arm(
+        &mut self,
+        now: Nanos,
+        threads: &Threads,
+        feed: &dyn Feed,
+        governor: &mut Governor,
+    ) {
         if !self.is_of_server {
             return;
         }
@@ -118,7 +126,9 @@ impl Visits {
         for (task, ran) in threads.runs(now) {
             let Some(wait) = self.waits.get_mut(&task.tid) else { continue };
             wait.active_ticks = wait.active_ticks.saturating_add(1);
-            let is_absent = wait.active_ticks > LONG_ABSENCE && now >= self.next_for_absence;
+            let is_absent = wait.active_ticks > LONG_ABSENCE
+                && now >= self.next_for_absence
+                && !governor.swaps_often();
             let may_stall = ran >= LONG_RUN || is_absent;
             let is_watched = self.watches.contains_key(&task.tid);
             if !may_stall || is_watched || now < wait.next_watch || left == 0 {
@@ -134,7 +144,10 @@ impl Visits {
             }
             let watch = Watch::open(task, wait.call, feed);
             wait.next_watch = now + if watch.is_some() { LEAST_INTERVAL } else { REFUSAL_LASTS };
-            self.watches.extend(watch.map(|watch| (task.tid, watch)));
+            if let Some(watch) = watch {
+                governor.separate(task.tid);
+                self.watches.insert(task.tid, watch);
+            }
         }
     }
 }
