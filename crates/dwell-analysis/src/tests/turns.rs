@@ -315,6 +315,64 @@ fn a_thread_for_one_connection_is_one_turn_apart_from_its_waits_for_the_client()
     }
 }
 
+/// A listener that ends at 300 ms has a connection in each 10 ms up to 200 ms, and one more child, which waits all of its `life`.
+fn beside_connections(life: [f64; 2], cause: Cause, duty: Duty) -> Profile {
+    let (mut script, main) = attached(Access::Full);
+    serve(&mut script, main, ACCEPTING, 0, 300);
+    script.exit(main, 300.1);
+    let (child, resource) = (script.thread(main, life[0]), socket(&mut script, "set", duty));
+    script.sleep(child, "start;wait", cause, life[0] + 0.1, life[1]).resource = resource;
+    script.exit(child, life[1] + 0.1);
+    for at in (1..=20).map(|index| f64::from(index) * 10.0) {
+        let thread = script.thread(main, at);
+        script.exit(thread, at + 0.2);
+    }
+    script.load(301.0)
+}
+
+#[test]
+fn a_helper_that_waits_until_the_shutdown_is_no_stalled_connection() {
+    for (life, cause, duty, stalls) in [
+        ([5.0, 300.0], Cause::Condition, Duty::Other, 0),
+        ([5.0, 250.0], Cause::Poll, Duty::Signals, 0),
+        // These end by themselves, come too late, or leave before the last connection.
+        ([5.0, 250.0], Cause::Condition, Duty::Other, 1),
+        ([150.0, 300.0], Cause::Condition, Duty::Other, 1),
+        ([5.0, 150.0], Cause::Poll, Duty::Signals, 1),
+    ] {
+        assert_eq!(
+            found(&beside_connections(life, cause, duty)).len(),
+            stalls,
+            "{life:?} {cause:?}"
+        );
+    }
+}
+
+#[test]
+fn what_a_server_started_before_it_listened_is_no_connection() {
+    let (mut script, main) = attached(Access::Full);
+    for at in (1..20).map(f64::from) {
+        let step = script.process("server", Some(main), at);
+        script.exit(step, at + 0.2);
+    }
+    serve(&mut script, main, ACCEPTING, 20, 100);
+    let profile = script.load(100.0);
+    assert_eq!(Vec::from_iter(profile.serving_loops().iter().map(|it| it.threads.len())), [1]);
+}
+
+#[test]
+fn a_child_that_was_forked_in_a_turn_waits_in_a_loop_of_its_own() {
+    let (mut script, main) = attached(Access::Full);
+    serve(&mut script, main, POLLING, 0, 200);
+    script.sample(main, "main;run;on_signal;start_worker", 5.05);
+    let worker = script.process("server", Some(main), 5.06);
+    let waiting = "main;run;on_signal;start_worker;work;epoll_wait";
+    script.sleep(worker, waiting, Cause::Poll, 5.2, 100.0);
+    script.sleep(worker, waiting, Cause::Poll, 100.1, 200.0);
+    let profile = script.load(200.0);
+    assert_eq!((found(&profile), kinds(&profile)), (vec![], vec![]));
+}
+
 #[test]
 fn a_sleep_in_each_job_is_no_polling_though_two_jobs_may_come_together() {
     let (mut script, main) = attached(Access::Full);

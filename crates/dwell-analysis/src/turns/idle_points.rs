@@ -10,6 +10,7 @@ use dwell_format::{Cause, Duty, Nanos, Span, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 use tiny_sort::stable::sort_by_key;
 
+use super::connections;
 use crate::call_paths::CallPath;
 use crate::objects::SeenWait;
 use crate::parallel;
@@ -18,13 +19,11 @@ use crate::timeline::{Charge, Timeline};
 use crate::timelines::Timelines;
 
 /// A place is only for starting up or shutting down if another, to one side of it, has this many times its visits.
-const PASSING_RATIO: usize = 8;
+pub(super) const PASSING_RATIO: usize = 8;
 /// The same in a thread that has ended, and so will not come back there.
 const ENDED_PASSING_RATIO: usize = 2;
 /// A thread that only ever waits on a timer needs this many sleeps to be in a loop.
 const LEAST_TIMED_VISITS: usize = 10;
-/// A listener that starts fewer threads may start them for housekeeping.
-const LEAST_CONNECTIONS: usize = 10;
 /// A function that is only for waiting has at most one in this many of the samples in user code.
 const WORK_ONE_IN: usize = 20;
 /// For each idle point.
@@ -41,7 +40,7 @@ pub(crate) struct IdlePoint {
     /// Its threads are started for one connection each, by the thread that waits here.
     pub(crate) is_per_connection: bool,
     /// The outermost caller that does hardly any work. Any wait for input beneath it is for work too.
-    branch: CallPath,
+    pub(super) branch: CallPath,
 }
 
 impl IdlePoint {
@@ -110,12 +109,12 @@ fn may_be_for_work(timelines: &Timelines, wait: &SeenWait) -> bool {
 }
 
 #[derive(Clone, Copy)]
-struct Candidate {
-    point: IdlePoint,
-    visits: usize,
+pub(super) struct Candidate {
+    pub(super) point: IdlePoint,
+    pub(super) visits: usize,
     time: Nanos,
     /// From its first visit to its last.
-    span: Span,
+    pub(super) span: Span,
 }
 
 fn of_thread(timelines: &Timelines, thread: &Timeline) -> Option<Candidate> {
@@ -202,6 +201,8 @@ impl Group {
     /// its outermost wait, and its siblings show where it would wait for its client.
     fn encloses(&self, timelines: &Timelines, other: &Self) -> bool {
         let is_own_loop = other.most_visits >= PASSING_RATIO * self.most_visits;
+        // A forked child keeps the stack of the turn that started it, and never returns from there.
+        let creator = other.threads.first().and_then(|&it| timelines.definitions[it].creator);
         let (paths, other) = (timelines.symbols.call_paths(), &other.point);
         let common = paths.common(self.point.site, other.site);
         paths.depth(self.point.site) < paths.depth(other.site)
@@ -211,6 +212,7 @@ impl Group {
             && paths.call_from(common, other.site).is_some_and(|call| {
                 self.work_under(timelines, call) * WORK_ONE_IN > self.work.len()
             })
+            && creator.is_none_or(|creator| !self.threads.contains(&creator))
     }
 }
 
@@ -220,7 +222,7 @@ pub(super) fn find(timelines: &Timelines) -> Vec<(IdlePoint, Vec<ThreadId>)> {
         of_thread(timelines, thread).filter(|_| !timelines.is_housekeeper(thread.id))
     });
     let (mut groups, mut points) = (BTreeMap::<_, Group>::new(), points);
-    let per_connection = take_per_connection(timelines, &mut points);
+    let per_connection = connections::take(timelines, &mut points);
     for (thread, point) in timelines.threads.iter().zip(points) {
         let Some(Candidate { point, visits, .. }) = point else { continue };
         let program = thread.epoch_at(Nanos::MAX).and_then(|epoch| epoch.process_name);
@@ -244,26 +246,4 @@ pub(super) fn find(timelines: &Timelines) -> Vec<(IdlePoint, Vec<ThreadId>)> {
     }
     groups.retain(|group| !group.threads.is_empty());
     groups.into_iter().map(|group| (group.point, group.threads)).chain(per_connection).collect()
-}
-
-/// The threads and processes that a listener starts again and again, and that end without coming back to any wait.
-fn take_per_connection(
-    timelines: &Timelines,
-    points: &mut [Option<Candidate>],
-) -> Vec<(IdlePoint, Vec<ThreadId>)> {
-    let mut started = BTreeMap::<ThreadId, (IdlePoint, Vec<ThreadId>)>::new();
-    for thread in timelines.threads.iter().filter(|thread| thread.exit.is_some()) {
-        let Some(creator) = timelines.definitions[thread.id].creator else { continue };
-        let listener =
-            points[creator.index()].map(|it| it.point).filter(|it| it.duty == Duty::Listening);
-        let has_loop = points[thread.id.index()].is_some_and(|own| own.visits >= PASSING_RATIO);
-        // What it executes is no longer the server.
-        if let Some(point) = listener.filter(|_| !has_loop && thread.epochs.len() == 1) {
-            let point = IdlePoint { is_per_connection: true, duty: Duty::Accepted, ..point };
-            started.entry(creator).or_insert((point, Vec::new())).1.push(thread.id);
-        }
-    }
-    started.retain(|_, (_, threads)| threads.len() >= LEAST_CONNECTIONS);
-    started.values().flat_map(|(_, threads)| threads).for_each(|it| points[it.index()] = None);
-    started.into_values().collect()
 }

@@ -99,19 +99,48 @@ fn redis_stalls_in_keys_and_in_a_fork_as_its_slow_log_says() {
     );
 }
 
+/// Returns the folder of PostgreSQL's programs, unless the test is skipped.
+fn create_database(lab: &Lab) -> Option<String> {
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let Some(programs) = versions.map(|version| version.path().join("bin")).max() else {
+        skip("PostgreSQL", "it is not installed; `cargo xtask test` installs it");
+        return None;
+    };
+    lab.can_record_as(User::Ordinary).then_some(())?;
+    output(lab, &format!("{}/initdb -N -U owner -A trust database", programs.display()));
+    Some(programs.display().to_string())
+}
+
+#[test]
+fn postgresql_s_idle_background_workers_are_no_stalls() {
+    let lab = Lab::new();
+    let (Some(programs), port) = (create_database(&lab), free_port()) else { return };
+    let address = format!("-h 127.0.0.1 -p {port}");
+    let line = format!("record -q -- {programs}/postgres -F -D database {address} -k ''");
+    let words = shell_words::split(&line).unwrap();
+    let mut dwell = lab.dwell(User::Ordinary, &Vec::from_iter(words.iter().map(String::as_str)));
+    dwell.stderr(Stdio::null());
+    let server = Server::start(dwell, port);
+    let query = format!("{programs}/psql {address} -U owner -c 'select 1' postgres");
+    let answers = || command(&lab, &query).output().unwrap().status.success();
+    wait_until("the database", answers);
+    pause(500);
+    (0..30).for_each(|_| assert!(answers()));
+    drop(server);
+    let stalls = lab.report(&["stalls", "--limit", "0"]);
+    assert!(stalls["loops"].as_array().unwrap().iter().any(|it| number(&it["threads"]) >= 20.0));
+    let is_in_worker = |stall: &&Value| {
+        ["Launcher", "WalWriter"].iter().any(|name| stall["stack"].to_string().contains(name))
+    };
+    let mut waits = rows(&stalls).iter().filter(is_in_worker).filter(|it| it["cause"] == "poll");
+    assert_eq!(waits.next(), None);
+}
+
 #[test]
 fn postgresql_s_waiters_lead_to_the_holder_of_a_table_s_lock() {
     let lab = Lab::new();
-    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-    let Some(programs) = versions.map(|version| version.path().join("bin")).max() else {
-        return skip("PostgreSQL", "it is not installed; `cargo xtask test` installs it");
-    };
-    if !lab.can_record_as(User::Ordinary) {
-        return;
-    }
-    let (port, programs) = (free_port(), programs.display());
+    let (Some(programs), port) = (create_database(&lab), free_port()) else { return };
     let client = |name: &str| format!("{programs}/{name} -h 127.0.0.1 -p {port} -U owner postgres");
-    output(&lab, &format!("{programs}/initdb -N -U owner -A trust database"));
     // Without root, a writer whose timer ends just as the lock is released leaves the waker unknown.
     let quiet = "-c bgwriter_delay=10s -c wal_writer_delay=10s -c autovacuum=off";
     let line = format!("{programs}/postgres -F -D database -h 127.0.0.1 -p {port} -k '' {quiet}");
