@@ -8,14 +8,14 @@
 //! - where the kernel may not be sampled, the ticks in it are dropped: `[kernel]`;
 //! - the hypervisor ran something else: `[stolen]`.
 //!
-//! The clock also runs during part of each switch, which is not on the line. So where the samples claim
-//! more than there is, those taken in the switch give way first.
+//! Where the samples claim more than there is, `widths` narrows them.
 
 use dwell_format::{Access, Nanos, Sampler, Setup, Span};
 
 use super::calibration::Correction;
+use super::widths::{self, Tick};
 use crate::clock::Clock;
-use crate::pause::Pause;
+use crate::pause::{Pause, PauseKind};
 use crate::symbols::Symbols;
 use crate::tally::Tally;
 use crate::timeline::{Activity, Charge, Claim, CpuSample, Placeholder, Timeline};
@@ -84,6 +84,7 @@ impl<'a> Sampling<'a> {
         &self,
         timeline: &Timeline,
         ticks: u64,
+        cpus: u64,
         cut_off: Nanos,
         correction: &Correction,
     ) -> Vec<Claim> {
@@ -96,32 +97,36 @@ impl<'a> Sampling<'a> {
         let ticks = if self.setup.sampler == Sampler::Cycles { ticks } else { count };
         let unlimited = self.setup.period.times(ticks);
         let ticked = unlimited.min(running - stolen);
-        let is_in_switch = |sample: &CpuSample| self.is_in_switch[sample.stack.index()];
-        let in_switch = samples
-            .iter()
-            .filter(|sample| is_in_switch(sample))
-            .map(periods)
-            .fold(0, u64::saturating_add);
-        let usual_width = unlimited.scaled(1, count).min(ticked.scaled(1, count - in_switch));
-        let switch_width = (ticked - usual_width.times(count - in_switch)).scaled(1, in_switch);
-        let width_of = |sample: &CpuSample| {
-            if is_in_switch(sample) { switch_width } else { usual_width }.times(periods(sample))
-        };
 
         let mut line = RunningLine::new(timeline);
-        let mut ends: Vec<Nanos> = Vec::with_capacity(samples.len());
-        for sample in samples {
-            ends.push(
-                line.position_at(sample.time)
-                    .max(ends.last().copied().unwrap_or_default() + width_of(sample)),
-            );
+        let mut ticks = Vec::from_iter(samples.iter().map(|sample| {
+            let (ahead, position) = (line.pauses, line.position_at(sample.time));
+            let passed = ahead.iter().take(ahead.len() - line.pauses.len());
+            Tick {
+                position,
+                pauses: passed.filter(|pause| pause.kind != PauseKind::Born).count(),
+                is_in_switch: self.is_in_switch[sample.stack.index()],
+                width: unlimited.scaled(1, count).times(periods(sample)),
+                is_anchor: false,
+            }
+        }));
+        // Elsewhere the ticks in a switch are dropped, or a sample's width is only a mean.
+        if (self.setup.access, self.setup.sampler) == (Some(Access::Full), Sampler::Clock) {
+            widths::fit_locally(&mut ticks, cpus);
         }
-        ends.iter_mut().zip(samples).rev().fold(running, |limit, (end, sample)| {
-            *end = limit.min(*end);
-            *end - width_of(sample)
+        widths::fit(&mut ticks, ticked);
+
+        let ends = ticks.iter().scan(Nanos::ZERO, |end, tick| {
+            *end = tick.position.max(*end + tick.width);
+            Some(*end)
+        });
+        let mut ends = Vec::from_iter(ends);
+        ends.iter_mut().zip(&ticks).rev().fold(running, |limit, (end, tick)| {
+            *end = limit.min(if tick.is_anchor { tick.position } else { *end });
+            *end - tick.width
         });
 
-        let unclaimed = running - samples.iter().map(width_of).sum();
+        let unclaimed = running - ticks.iter().map(|tick| tick.width).sum();
         let in_kernel = match self.setup.access {
             Some(Access::User) if self.setup.sampler != Sampler::None => {
                 Some(running - ticked - stolen - cut_off)
@@ -152,8 +157,8 @@ impl<'a> Sampling<'a> {
             }
         };
         let mut claimed_until = Nanos::ZERO;
-        for (sample, end) in samples.iter().map(Some).zip(ends).chain([(None, running)]) {
-            let width = sample.map_or(Nanos::ZERO, width_of);
+        let placed = samples.iter().map(Some).zip(ticks.iter().map(|tick| tick.width)).zip(ends);
+        for ((sample, width), end) in placed.chain([((None, Nanos::ZERO), running)]) {
             let gap = end - width - claimed_until;
             let stolen_here = stolen.scaled(gap.min(before_cut_off).0, before_cut_off.0);
             let kernel_here = in_kernel.min(gap - stolen_here);

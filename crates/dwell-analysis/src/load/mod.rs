@@ -15,6 +15,7 @@ mod stand_ins;
 mod switches;
 mod threads;
 mod waits;
+mod widths;
 
 use dwell_format::{Definitions, EventKind, Events, FrameId, Holder, Nanos, Recording, Span};
 

@@ -107,7 +107,8 @@ impl<'a> Builder<'a> {
         let is_live = sampling.setup.access.is_some();
         if is_live || sampling.setup.sampler == Sampler::Clock {
             let cut_off = sampling.cut_off(&timeline, &running_by_cpu, births);
-            timeline.claims = sampling.claims(&timeline, ticks, cut_off, &correction).into();
+            let cpus = running_by_cpu.len() as u64;
+            timeline.claims = sampling.claims(&timeline, ticks, cpus, cut_off, &correction).into();
             kernel_callers::infer(&mut timeline, &self.waits, sampling.symbols);
         }
         if is_live {

@@ -59,6 +59,31 @@ fn samples_of_the_switch_give_way_before_the_programs_own() {
 }
 
 #[test]
+fn the_surplus_of_many_switches_does_not_push_claims_into_what_follows() {
+    let mut script = Script::new(Access::Full);
+    let main = script.process("app", None, 0.0);
+    // The clock ticks through the switches, which take a fifth of the time. Only the second spell has samples in them.
+    for (from, in_switch) in [(0, "serve"), (600, "serve;finish_task_switch_[k]")] {
+        for at in (from..from + 500).map(f64::from) {
+            for start in [0.1, 0.3, 0.5, 0.7] {
+                script.sleep_unseen(main, at + start, at + start + 0.05);
+            }
+            script.sample(main, if at % 2.0 == 0.0 { in_switch } else { "serve" }, at + 1.0);
+        }
+        script.compute(main, "scan", from + 500, from + 600);
+    }
+    script.exit(main, 1200.0);
+    let profile = script.load(1200.0);
+    let mut in_scan = Nanos::ZERO;
+    profile.slices(main, Span::new(ms(500.0), ms(600.0)), |slice| {
+        if crate::views::place::Place::of(&profile, slice.charge).function == "scan" {
+            in_scan += slice.span.length();
+        }
+    });
+    assert_eq!(in_scan, ms(100.0));
+}
+
+#[test]
 fn samples_by_cycles_share_the_time_that_the_clock_saw() {
     let mut script = Script::new(Access::User);
     script.setup.sampler = Sampler::Cycles;
