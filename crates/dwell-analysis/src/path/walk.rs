@@ -31,7 +31,18 @@ pub(crate) fn back_from<'a>(
     Walk { is_joined: true, ..Walk::new(profile, thread, span.end, span, visit) }.run();
 }
 
-/// The same for a thread that stands for its process, which another may have ended.
+/// The same, but another thread is followed only for as long as this one waited for it.
+pub(crate) fn back_along<'a>(
+    profile: &'a Profile,
+    thread: ThreadId,
+    span: Span,
+    visit: impl FnMut(Step<'a>),
+) {
+    let walk = Walk::new(profile, thread, span.end, span, visit);
+    Walk { is_joined: true, always_returns: true, ..walk }.run();
+}
+
+/// The same as `back_from`, for a thread that stands for its process, which another may have ended.
 pub(super) fn back_from_process<'a>(
     profile: &'a Profile,
     (thread, time): (ThreadId, Nanos),
@@ -77,6 +88,8 @@ struct Walk<'a, V> {
     time: Nanos,
     extent: Span,
     is_whole_run: bool,
+    /// To the first thread, at the start of each of its waits.
+    always_returns: bool,
     is_inferred: bool,
     /// Whether the thread was reached through a join, which waits for that thread and not its process.
     is_joined: bool,
@@ -99,6 +112,7 @@ impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
             time,
             extent,
             is_whole_run: false,
+            always_returns: false,
             is_inferred: false,
             is_joined: false,
             instant_crossings: 0,
@@ -286,8 +300,11 @@ impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
     }
 
     fn cross(&mut self, waker: ThreadId, kind: EdgeKind, since: Nanos, evidence: Evidence) {
-        if let EdgeKind::Brief { is_doubtful } = kind {
+        if matches!(kind, EdgeKind::Brief { .. }) || self.always_returns && self.returns.is_empty()
+        {
             self.returns.extend((since > self.floor()).then_some((self.thread.id, since)));
+        }
+        if let EdgeKind::Brief { is_doubtful } = kind {
             let birth = self.profile.thread(waker).life.start;
             self.rival = is_doubtful.then_some((waker, birth)).or(self.rival);
         }

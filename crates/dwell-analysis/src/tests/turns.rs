@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 
 use super::script::{Script, check, ms, whole};
 use crate::findings::findings;
-use crate::views::service::loops;
+use crate::views::service::{is_service, longest_shutdown, loops};
 use crate::views::stalls::{Paths, stalls};
 use crate::{Metric, Profile};
 
@@ -358,6 +358,87 @@ fn what_a_server_started_before_it_listened_is_no_connection() {
     serve(&mut script, main, ACCEPTING, 20, 100);
     let profile = script.load(100.0);
     assert_eq!(Vec::from_iter(profile.serving_loops().iter().map(|it| it.threads.len())), [1]);
+}
+
+#[test]
+fn threads_for_one_connection_each_are_idle_while_there_is_none() {
+    let profile = beside_connections([5.0, 5.5], Cause::Condition, Duty::Other);
+    let rows = loops(&whole(&profile));
+    let row = rows.iter().find(|row| row.threads > 1).unwrap();
+    assert_eq!((row.busy, row.lifetime), (ms(4.6), whole(&profile).elapsed()));
+}
+
+#[test]
+fn a_shutdown_is_named_and_a_thread_that_it_starts_is_no_connection() {
+    let (mut script, main) = attached(Access::Full);
+    serve(&mut script, main, ACCEPTING, 0, 200);
+    for at in (1..20).map(f64::from) {
+        let thread = script.thread(main, at);
+        script.exit(thread, at + 0.2);
+    }
+    let saver = script.thread(main, 200.05);
+    script.compute(saver, "save", 201, 300);
+    script.exit(saver, 300.0);
+    script.sleep(main, "main;pthread_join", Cause::Join, 200.1, 300.0);
+    script.exit(main, 301.0);
+    let profile = script.load(301.0);
+    let shutdown = longest_shutdown(&whole(&profile)).map(|(_, span)| span);
+    assert_eq!((found(&profile), shutdown), (vec![], Some(Span::new(ms(200.0), ms(301.0)))));
+}
+
+#[test]
+fn a_master_of_listening_workers_is_a_service_unless_it_also_starts_another_program() {
+    for has_client in [false, true] {
+        let mut script = Script::new(Access::Full);
+        let main = script.process("server", None, 0.0);
+        script.compute(main, "main;load", 0, 50);
+        let worker = script.process("server", Some(main), 50.0);
+        serve(&mut script, worker, ACCEPTING, 50, 200);
+        if has_client {
+            let client = script.process("server", Some(main), 50.05);
+            let (process, name) =
+                (script.builder.definitions[client].process, script.builder.string("client"));
+            let program = Program { process, time: ms(51.0), name, ..Program::default() };
+            script.builder.definitions.programs.push(program);
+            script.exit(client, 199.0);
+        }
+        script.sleep(main, "main;sigsuspend", Cause::Signal, 50.1, 200.0);
+        script.exit(worker, 200.05);
+        script.exit(main, 200.1);
+        script.outcome.exit_code = Some(0);
+        assert_eq!(is_service(&whole(&script.load(200.1))), !has_client);
+    }
+}
+
+#[test]
+fn a_wait_for_ones_turn_at_a_pools_pipe_is_a_visit_only_within_the_same_call() {
+    for (lock, stalls) in
+        [("main;work;std::take;__new_sem_wait", 0), ("main;work;__new_sem_wait", 1)]
+    {
+        let (mut script, main) = attached(Access::Full);
+        for at in (0..100).map(f64::from) {
+            script.sleep(main, "main;work;std::take;read", Cause::Pipe, at + 0.1, at + 1.0);
+        }
+        script.sleep(main, lock, Cause::Futex, 100.1, 160.0);
+        script.sleep(main, "main;work;std::take;read", Cause::Pipe, 160.1, 170.0);
+        assert_eq!(found(&script.load(170.0)).len(), stalls, "{lock}");
+    }
+}
+
+#[test]
+fn a_stalls_path_leaves_its_thread_only_for_as_long_as_that_waited() {
+    let (mut script, main) = attached(Access::Full);
+    let other = script.thread(main, 0.0);
+    serve(&mut script, main, POLLING, 0, 50);
+    script.compute(main, "main;run;scan", 50, 130);
+    script.sleep(other, "accept_all;read", Cause::Terminal, 0.1, 130.05);
+    script.sleep(main, "main;run;scan;write", Cause::Pipe, 130.01, 130.08);
+    script.wake(other, main, 130.08);
+    script.sleep(other, "accept_all;read", Cause::Terminal, 130.09, 150.0);
+    serve(&mut script, main, POLLING, 130, 150);
+    let profile = script.load(150.0);
+    let stall = stalls(&whole(&profile), 1, None, Paths::All).unwrap().rows.remove(0);
+    assert_eq!(stall.path.unwrap().parts[0].place.function, "scan");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dwell_format::{Cause, Duty, Nanos, ThreadId};
+use dwell_format::{Cause, Duty, Nanos, Span, ThreadId};
 
 use super::LONG_STALL;
 use super::idle_points::{Candidate, IdlePoint, PASSING_RATIO};
@@ -21,8 +21,12 @@ pub(super) fn take(
     let mut started = BTreeMap::<ThreadId, (IdlePoint, Vec<ThreadId>)>::new();
     for thread in timelines.threads.iter().filter(|thread| thread.exit.is_some()) {
         let Some(creator) = timelines.definitions[thread.id].creator else { continue };
-        let listens =
-            |it: &Candidate| it.point.duty == Duty::Listening && it.span.start < thread.life.start;
+        let (birth, has_ended) = (thread.life.start, timelines.thread(creator).exit.is_some());
+        let listens = |it: &Candidate| {
+            it.point.duty == Duty::Listening
+                && it.span.start < birth
+                && !(has_ended && is_after_last_visit(timelines, creator, it.point, birth))
+        };
         let listener = points[creator.index()].filter(listens).map(|it| it.point);
         let has_loop = points[thread.id.index()].is_some_and(|own| own.visits >= PASSING_RATIO);
         // What it executes is no longer the server.
@@ -37,6 +41,16 @@ pub(super) fn take(
     started.retain(|_, (_, threads)| threads.len() >= LEAST_CONNECTIONS);
     started.values().flat_map(|(_, threads)| threads).for_each(|it| points[it.index()] = None);
     started.into_values().collect()
+}
+
+fn is_after_last_visit(
+    timelines: &Timelines,
+    thread: ThreadId,
+    point: IdlePoint,
+    time: Nanos,
+) -> bool {
+    let later = timelines.thread(thread).pauses_in(Span::new(time, Nanos::MAX));
+    !later.iter().any(|it| it.is_sleep() && point.has(timelines, it))
 }
 
 /// A helper is there well before most connections, and waits for work until the server shuts down.

@@ -48,6 +48,7 @@ impl IdlePoint {
         timelines.likely_wait(sleep).is_some_and(|wait| {
             let path = timelines.symbols.call_path(wait.stack);
             (path, wait.cause) == (self.site, self.cause)
+                || path == self.site && self.takes_turns_with(timelines, wait)
                 || self.is_for_client(timelines, wait)
                 || timelines.symbols.is_parked(wait.stack)
                 || self.branch != self.site
@@ -55,6 +56,19 @@ impl IdlePoint {
                     && may_be_for_work(timelines, wait)
                     && timelines.symbols.call_paths().is_under(path, self.branch)
         })
+    }
+
+    /// In some pools one thread waits for input, and the others for their turn to do so, in the same call to a library.
+    fn takes_turns_with(&self, timelines: &Timelines, wait: &SeenWait) -> bool {
+        let is_pair = matches!(
+            (self.cause, wait.cause),
+            (Cause::Futex, Cause::Pipe) | (Cause::Pipe, Cause::Futex)
+        );
+        let symbols = &timelines.symbols;
+        let caller = || symbols.caller_of(symbols.common_callers(self.stack, wait.stack)?);
+        is_pair
+            && may_be_for_work(timelines, wait)
+            && caller().is_some_and(|caller| symbols.call_path(caller) == self.site)
     }
 
     /// Whether the wait is for a client to come or to send, wherever in the code that may be.

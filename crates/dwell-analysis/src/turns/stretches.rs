@@ -35,10 +35,11 @@ impl Turns {
         let mut visits = Visits::new(timelines, thread, point, served);
         let is_shutdown =
             |last: &mut Span| last.end == served.end && thread.exit.is_some() && !is_for_work;
-        visits.stretches.pop_if(is_shutdown);
+        let shutdown = visits.stretches.pop_if(is_shutdown);
         let (visits, cores) =
             (&visits, &Cores::new(timelines, thread, point.site, &visits.stretches));
-        let (divider, mut turns) = (Divider { timelines, thread, visits, cores }, Self::default());
+        let divider = Divider { timelines, thread, visits, cores };
+        let mut turns = Self { shutdown, ..Self::default() };
         for &stretch in &visits.stretches {
             match point.is_per_connection {
                 true => turns.all.push(Turn::observed(stretch)),

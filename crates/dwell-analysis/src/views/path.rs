@@ -122,7 +122,7 @@ impl PartSums {
 pub(crate) fn chapter_of(profile: &Profile, thread: ThreadId, span: Span) -> Chapter {
     let (mut attributor, mut parts) =
         (Attributor::new(profile), FxHashMap::<_, PartSums>::default());
-    path::walk::back_from(profile, thread, span, |step| {
+    path::walk::back_along(profile, thread, span, |step| {
         let object = step.sleep.and_then(|sleep| profile.likely_wait(sleep)?.object);
         attributor.add((step.cause, object), &step.stretch);
     });

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use dwell_format::{Cause, Duty, Nanos, ProcessId, ThreadId};
+use dwell_format::{Cause, Duty, Nanos, ProcessId, Span, ThreadId};
 use rustc_hash::FxHashSet;
 use tiny_sort::stable::sort_by_key;
 
@@ -35,7 +35,7 @@ pub struct LoopRow {
     pub lengths: [Nanos; 4],
     /// Of the longest, unless that is too brief to be judged.
     pub certainty: Option<Certainty>,
-    /// Both are summed over its threads.
+    /// Both are summed over its threads. Those for one connection each count as idle while there is none.
     pub busy: Nanos,
     pub lifetime: Nanos,
     /// The part of `busy` in which turns could not be told apart.
@@ -77,6 +77,9 @@ pub fn loops(selection: &Selection<'_>) -> Vec<LoopRow> {
         }
         let point = &serving.idle_point;
         (busy > Nanos::ZERO).then_some(())?;
+        if point.is_per_connection {
+            lifetime = lifetime.max(selection.elapsed());
+        }
         Some(LoopRow {
             thread: profile.label(*threads.first()?, Nanos::MAX),
             threads: threads.len(),
@@ -107,6 +110,17 @@ pub fn outside_loops(selection: &Selection<'_>) -> Option<(ThreadLabel, f64)> {
     let &(_, busiest) = outside.iter().max().filter(|&&(time, _)| time >= LONG_STALL)?;
     let [inside, outside] = [inside, outside].map(|all| all.iter().map(|it| it.0).sum::<Nanos>());
     Some((profile.label(busiest, Nanos::MAX), outside.share_of(inside + outside)))
+}
+
+/// The longest of the stretches that were taken for a shutdown, if it could hide a stall.
+pub fn longest_shutdown(selection: &Selection<'_>) -> Option<(ThreadLabel, Span)> {
+    let loops = with_clients(selection.profile).into_iter().filter(|one| one.count >= LEAST_TURNS);
+    let threads = loops.flat_map(|one| &one.threads);
+    let all = threads.filter_map(|(thread, turns)| Some((*thread, turns.shutdown?)));
+    let long =
+        all.filter(|&(it, span)| span.length() >= LONG_STALL && selection.overlaps(it, span));
+    let (thread, span) = long.max_by_key(|(_, span)| span.length())?;
+    Some((selection.profile.label(thread, span.start), span))
 }
 
 pub fn cpu_use(selection: &Selection<'_>) -> (u32, Vec<Interval>) {
@@ -148,7 +162,11 @@ pub fn is_service(selection: &Selection<'_>) -> bool {
     let listening = listening_processes(profile);
     let was_stopped =
         profile.is_open_ended() || profile.outcome().is_some_and(|it| it.signal.is_some());
-    let hardly_runs = main.awake_in(main.life).share_of(main.life.length()) < HARDLY_AWAKE;
+    let hardly_runs_from = |start| {
+        let span = Span::new(start, main.life.end);
+        main.awake_in(span).share_of(span.length()) < HARDLY_AWAKE
+    };
+    let hardly_runs = hardly_runs_from(main.life.start);
     let takes_requests = |one: &&ServingLoop| {
         one.count >= LEAST_TURNS
             && (one.idle_point.is_multiplexing()
@@ -173,11 +191,28 @@ pub fn is_service(selection: &Selection<'_>) -> bool {
                     || loops.iter().any(takes_requests))
         }
         _ => {
-            hardly_runs
-                && (listening.contains(&main.process) || was_stopped && !listening.is_empty())
-                && loops.iter().any(takes_requests)
+            let has_listener =
+                listening.contains(&main.process) || was_stopped && !listening.is_empty();
+            let is_master =
+                || workers_since(profile, main.process, &listening).is_some_and(hardly_runs_from);
+            (hardly_runs && has_listener || is_master()) && loops.iter().any(takes_requests)
         }
     }
+}
+
+/// When it forked its first worker that listens, unless it later started another program, which might be their client.
+fn workers_since(
+    profile: &Profile,
+    process: ProcessId,
+    listening: &FxHashSet<ProcessId>,
+) -> Option<Nanos> {
+    let children = profile.threads.iter().filter(|it| {
+        let creator = profile.definitions[it.id].creator;
+        it.process != process && creator.is_some_and(|by| profile.thread(by).process == process)
+    });
+    let mut since_first = children.skip_while(|it| !listening.contains(&it.process)).peekable();
+    let first = since_first.peek()?.life.start;
+    since_first.all(|child| child.epochs.len() == 1).then_some(first)
 }
 
 fn is_mostly_idle(selection: &Selection<'_>) -> bool {

@@ -18,7 +18,8 @@ const MAX_DUTIES: usize = 1 << 12;
 #[derive(Default)]
 pub(super) struct Resources {
     endpoints: FxHashSet<(ResourceId, ProcessId)>,
-    with_far_address: FxHashSet<ResourceId>,
+    /// The duty that each was last named with.
+    with_far_address: FxHashMap<ResourceId, Duty>,
     /// These are found once, and a server's segments all need them.
     duties: FxHashMap<(ProcessId, Object), FarAddress>,
     /// The files that threads were seen to wait for or to work on.
@@ -83,20 +84,19 @@ impl Resources {
         object: &Object,
         address @ &FarAddress { ref words, duty }: &FarAddress,
     ) {
+        let (resource, _) = id_of(builder, process, object);
+        let before = self.with_far_address.get(&resource);
+        // Only a listener that has joined a set since changes what the set is for.
+        if before.is_some_and(|&before| before == Duty::Listening || duty != Duty::Listening) {
+            return;
+        }
+        self.with_far_address.insert(resource, duty);
         let is_lasting = matches!(duty, Duty::Listening | Duty::Multiplexing | Duty::Signals);
         if is_lasting && self.duties.len() < MAX_DUTIES {
             self.duties.insert((process, object.clone()), address.clone());
         }
-        let (resource, _) = id_of(builder, process, object);
-        if self.with_far_address.insert(resource) {
-            let symbol = builder.string(words);
-            builder.definitions.resource_names.push(ResourceName {
-                resource,
-                symbol,
-                offset: 0,
-                duty,
-            });
-        }
+        let symbol = builder.string(words);
+        builder.definitions.resource_names.push(ResourceName { resource, symbol, offset: 0, duty });
     }
 }
 

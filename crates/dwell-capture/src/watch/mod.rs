@@ -370,7 +370,7 @@ impl<'a> Watcher<'a> {
                         reason
                             .object
                             .iter()
-                            .for_each(|object| peers.ask(task, object, &self.threads));
+                            .for_each(|object| peers.ask(task, object, &self.threads, now));
                         report(task, Fact::Asleep(sleep));
                     }
                 }

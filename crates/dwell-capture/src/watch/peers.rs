@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use dwell_format::{Duty, ResourceKind};
+use dwell_format::{Duty, Nanos, ResourceKind};
 use rustc_hash::FxHashMap;
 
 use super::threads::Threads;
@@ -19,6 +19,7 @@ use crate::sys;
 /// Scans may take one part in this many of a CPU, after a head start for a program's first channels.
 const REST_PER_SCAN: u32 = 100;
 const HEAD_START: Duration = Duration::from_secs(2);
+const FIRST_REREADING: Nanos = Nanos::from_millis(250);
 const MAX_REMEMBERED_QUESTIONS: usize = 1 << 16;
 
 struct Question {
@@ -28,12 +29,27 @@ struct Question {
     processes: Option<Vec<Task>>,
 }
 
+#[derive(Clone, Copy)]
+struct Asked {
+    /// Of processes, at the last question.
+    generation: u64,
+    first: Nanos,
+    last: Nanos,
+}
+
+impl Asked {
+    /// A server may wait in an epoll before it adds its listener to it. So that is read again, at ever longer intervals.
+    fn is_stale(self, object: &Object, now: Nanos) -> bool {
+        let interval = (self.last - self.first).times(3).max(FIRST_REREADING);
+        matches!(object, Object::Epoll(..)) && now - self.last >= interval
+    }
+}
+
 pub(super) struct Peers {
     questions: Sender<Question>,
     answers: Receiver<(Task, Fact)>,
     scanner: JoinHandle<()>,
-    /// The generation of processes in which each object was last asked about.
-    asked: FxHashMap<Object, u64>,
+    asked: FxHashMap<Object, Asked>,
     sent_generation: Option<u64>,
 }
 
@@ -47,7 +63,7 @@ impl Peers {
         Ok(Self { questions, answers, scanner, asked: FxHashMap::default(), sent_generation: None })
     }
 
-    pub(super) fn ask(&mut self, waiter: Task, object: &Object, threads: &Threads) {
+    pub(super) fn ask(&mut self, waiter: Task, object: &Object, threads: &Threads, now: Nanos) {
         let generation = threads.generation();
         let is_channel = matches!(
             object,
@@ -55,13 +71,16 @@ impl Peers {
                 | Object::Descriptors(..)
                 | Object::Epoll(..)
         );
-        if !is_channel || self.asked.get(object) == Some(&generation) {
+        let before = self.asked.get(object).copied();
+        let is_known = |it: Asked| it.generation == generation && !it.is_stale(object, now);
+        if !is_channel || before.is_some_and(is_known) {
             return;
         }
         if self.asked.len() == MAX_REMEMBERED_QUESTIONS {
             self.asked.clear();
         }
-        self.asked.insert(object.clone(), generation);
+        let first = before.map_or(now, |before| before.first);
+        self.asked.insert(object.clone(), Asked { generation, first, last: now });
         let processes = (self.sent_generation.replace(generation) != Some(generation))
             .then(|| threads.processes());
         let _ = self.questions.send(Question { waiter, object: object.clone(), processes });

@@ -381,7 +381,7 @@ rows! {
     }
 
     /// What a resource turned out to be: the variable that a futex lies in, a socket's far address, or what a set of
-    /// descriptors is for.
+    /// descriptors is for. A set that a listener joins later gets a second row, which holds.
     pub struct ResourceName {
         1 resource: ResourceId,
         2 symbol: StringId,

@@ -144,7 +144,7 @@ pub struct Loop {
     pub busy_ns: u64,
     /// The part of that in which turns could not be told apart.
     pub blurred_ns: u64,
-    /// Its threads' selected time.
+    /// Its threads' selected time. Where each serves one connection, at least the elapsed time.
     pub lifetime_ns: u64,
 }
 
@@ -229,6 +229,13 @@ impl Stalls {
                 Thread::of(thread)
             )
         });
+        let shutdown = service::longest_shutdown(analysis).map(|(thread, span)| {
+            format!(
+                "The last {} of {} were taken for its shutdown. A request that it served then is not listed.",
+                duration(span.length()),
+                Thread::of(thread)
+            )
+        });
         let unlisted = (self.count > stalls::MOST_STALLS && self.rows.len() == stalls::MOST_STALLS)
             .then(|| {
                 format!(
@@ -236,7 +243,7 @@ impl Stalls {
                     count(self.count as u64)
                 )
             });
-        blurred.into_iter().chain(merged).chain(outside).chain(unlisted).collect()
+        blurred.into_iter().chain(merged).chain(outside).chain(shutdown).chain(unlisted).collect()
     }
 }
 

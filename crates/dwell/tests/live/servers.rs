@@ -14,6 +14,7 @@ use crate::lab::{
     skip, text, wait_for_port, wait_until,
 };
 use crate::machine::{has_disk, skip_for_hardware};
+use crate::node::lab_with_node;
 use crate::running::{attach, interrupt, pause};
 use crate::stalls::finding;
 
@@ -44,6 +45,18 @@ fn command(lab: &Lab, line: &str) -> Command {
     let mut command = lab.command(User::Ordinary, &words[0]);
     command.args(&words[1..]);
     command
+}
+
+fn record(lab: &Lab, line: &str, port: u16) -> Server {
+    let mut dwell = lab.dwell(User::Ordinary, &["record", "-q", "--"]);
+    dwell.args(shell_words::split(line).unwrap()).stderr(Stdio::null());
+    Server::start(dwell, port)
+}
+
+fn get(port: u16, path: &str) -> u64 {
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+    io::copy(&mut stream, &mut io::sink()).unwrap()
 }
 
 fn output(lab: &Lab, line: &str) -> String {
@@ -116,11 +129,7 @@ fn postgresql_s_idle_background_workers_are_no_stalls() {
     let lab = Lab::new();
     let (Some(programs), port) = (create_database(&lab), free_port()) else { return };
     let address = format!("-h 127.0.0.1 -p {port}");
-    let line = format!("record -q -- {programs}/postgres -F -D database {address} -k ''");
-    let words = shell_words::split(&line).unwrap();
-    let mut dwell = lab.dwell(User::Ordinary, &Vec::from_iter(words.iter().map(String::as_str)));
-    dwell.stderr(Stdio::null());
-    let server = Server::start(dwell, port);
+    let server = record(&lab, &format!("{programs}/postgres -F -D database {address} -k ''"), port);
     let query = format!("{programs}/psql {address} -U owner -c 'select 1' postgres");
     let answers = || command(&lab, &query).output().unwrap().status.success();
     wait_until("the database", answers);
@@ -193,20 +202,15 @@ fn nginx_s_worker_is_blocked_by_a_read_of_a_cold_file() {
     output(&lab, "dd if=/dev/urandom of=cold.bin bs=1M count=64 conv=fsync");
     let server =
         Server::start(command(&lab, "/usr/sbin/nginx -p . -e /dev/null -c nginx.conf"), port);
-    let get = |path: &str| {
-        let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-        io::copy(&mut stream, &mut io::sink()).unwrap()
-    };
-    get("/nginx.conf");
+    get(port, "/nginx.conf");
     assert!(interrupt(attach(&lab, User::Ordinary, server.pid(), &[])).contains("--children"));
     let dwell = attach(&lab, User::Ordinary, server.pid(), &["--children"]);
     for _ in 0..20 {
         pause(10);
-        get("/nginx.conf");
+        get(port, "/nginx.conf");
     }
     let began = Instant::now();
-    (0..4).for_each(|_| assert!(get("/cold.bin") > 64 << 20));
+    (0..4).for_each(|_| assert!(get(port, "/cold.bin") > 64 << 20));
     let downloads = began.elapsed().as_nanos() as f64;
     interrupt(dwell);
     if lab.folded("blocked").through(&["ngx_read_file"]) < 4e7 {
@@ -218,4 +222,24 @@ fn nginx_s_worker_is_blocked_by_a_read_of_a_cold_file() {
     assert!(
         found["evidence"].to_string().contains("cold.bin") && number(&found["cost_ns"]) < downloads
     );
+}
+
+const CLUSTER: &str = "const cluster = require('cluster');
+const reply = (request, response) => response.end('done');
+if (cluster.isPrimary) cluster.fork();
+else require('http').createServer(reply).listen(Number(process.argv[2]), '127.0.0.1');";
+
+#[test]
+fn a_node_cluster_is_a_server_though_it_polls_before_it_listens() {
+    let Some(lab) = lab_with_node().filter(|lab| lab.can_record_as(User::Ordinary)) else { return };
+    fs::write(lab.path("cluster.js"), CLUSTER).unwrap();
+    let port = free_port();
+    let server = record(&lab, &format!("./node cluster.js {port}"), port);
+    for _ in 0..60 {
+        pause(25);
+        get(port, "/");
+    }
+    drop(server);
+    let stalls = lab.report(&["summary"])["service"].take();
+    assert!(stalls["loops"].to_string().contains("uv__io_poll"), "{stalls}");
 }

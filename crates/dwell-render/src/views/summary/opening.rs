@@ -156,10 +156,14 @@ fn activity(cause: &Cause) -> &'static str {
 
 fn what_to_try(summary: &Summary) -> Option<String> {
     let first = summary.findings.first();
-    if summary.service.is_some() {
-        return first.map(|finding| match FINDINGS_OF_STALLS.contains(&finding.kind) {
-            true => "Finding 1 says what to try.".to_owned(),
-            false => format!("See also finding 1, {}.", finding.kind),
+    if let Some(service) = &summary.service {
+        // The longest stall, which the opening names, does not always raise a finding. One that does is mostly in its cost.
+        let least = service.rows.first().map_or(0, |stall| stall.length_ns / 4 * 3);
+        return first.map(|finding| {
+            match FINDINGS_OF_STALLS.contains(&finding.kind) && finding.cost_ns >= least {
+                true => "Finding 1 says what to try.".to_owned(),
+                false => format!("See also finding 1, {}.", finding.kind),
+            }
         });
     }
     let elapsed = summary.wall_ns?;
