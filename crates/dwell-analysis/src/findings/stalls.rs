@@ -78,7 +78,7 @@ fn may_await_client(
     let is_own = |part: &path::ChapterPart| part.thread.tid == profile.definitions[thread].tid;
     serving.idle_point.serves_in_turn()
         && blame(profile, thread, turn.span).is_some_and(|blame| blame.may_be_for_client)
-        && path::chapter_of(profile, thread, turn.span).parts.first().is_none_or(is_own)
+        && path::chapter_of_turn(profile, thread, turn.span).parts.first().is_none_or(is_own)
 }
 
 fn find(context: &Context<'_, '_>) -> Vec<Finding> {
@@ -123,7 +123,7 @@ fn finding(
     threads.sort_unstable();
     threads.dedup();
     let own = profile.definitions[thread].tid;
-    let awaited = path::chapter_of(profile, thread, longest.span).parts.into_iter().next();
+    let awaited = path::chapter_of_turn(profile, thread, longest.span).parts.into_iter().next();
     let awaited = awaited.filter(|part| part.thread.tid != own);
     let (role, advice) = match cause {
         PathCause::Active(doing) if doing.is_runnable() => (

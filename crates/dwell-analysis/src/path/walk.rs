@@ -198,6 +198,8 @@ impl<'a, V: FnMut(Step<'a>)> Walk<'a, V> {
         let last_loop = self.last_loop();
         let since =
             last_loop.map_or(self.extent.start, |(one, _)| one.span.start.max(self.extent.start));
+        // Only a lock's queue looks beyond the next return. Without this bound, many returns take quadratic time.
+        let since = if self.queue.is_none() { since.max(self.floor()) } else { since };
         let earlier = thread.pauses_in(Span::new(since, time));
         let pause = earlier
             .iter()

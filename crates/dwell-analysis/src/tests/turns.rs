@@ -339,6 +339,8 @@ fn a_helper_that_waits_until_the_shutdown_is_no_stalled_connection() {
         ([5.0, 250.0], Cause::Condition, Duty::Other, 1),
         ([150.0, 300.0], Cause::Condition, Duty::Other, 1),
         ([5.0, 150.0], Cause::Poll, Duty::Signals, 1),
+        // This one waits for a backend.
+        ([5.0, 300.0], Cause::Socket, Duty::Outgoing, 1),
     ] {
         assert_eq!(
             found(&beside_connections(life, cause, duty)).len(),
@@ -387,8 +389,22 @@ fn a_shutdown_is_named_and_a_thread_that_it_starts_is_no_connection() {
 }
 
 #[test]
-fn a_master_of_listening_workers_is_a_service_unless_it_also_starts_another_program() {
-    for has_client in [false, true] {
+fn connections_from_the_backlog_count_though_the_listener_never_sleeps_again() {
+    let (mut script, main) = attached(Access::Full);
+    serve(&mut script, main, ACCEPTING, 0, 1);
+    for index in 1..=20 {
+        let thread = script.thread(main, 1.0 + 0.01 * f64::from(index));
+        script.exit(thread, if index == 7 { 90.0 } else { 1.5 });
+    }
+    script.exit(main, 100.0);
+    assert_eq!(found(&script.load(100.0)).len(), 1);
+}
+
+#[test]
+fn a_master_of_listening_workers_is_a_service_unless_it_may_have_their_client() {
+    for (has_client, cause) in
+        [(false, Cause::Signal), (true, Cause::Signal), (false, Cause::Socket)]
+    {
         let mut script = Script::new(Access::Full);
         let main = script.process("server", None, 0.0);
         script.compute(main, "main;load", 0, 50);
@@ -402,11 +418,11 @@ fn a_master_of_listening_workers_is_a_service_unless_it_also_starts_another_prog
             script.builder.definitions.programs.push(program);
             script.exit(client, 199.0);
         }
-        script.sleep(main, "main;sigsuspend", Cause::Signal, 50.1, 200.0);
+        script.sleep(main, "main;wait", cause, 50.1, 200.0);
         script.exit(worker, 200.05);
         script.exit(main, 200.1);
         script.outcome.exit_code = Some(0);
-        assert_eq!(is_service(&whole(&script.load(200.1))), !has_client);
+        assert_eq!(is_service(&whole(&script.load(200.1))), !has_client && cause == Cause::Signal);
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use dwell_format::{Cause, Duty, Nanos, Span, ThreadId};
+use dwell_format::{Cause, Duty, Nanos, ThreadId};
 
 use super::LONG_STALL;
 use super::idle_points::{Candidate, IdlePoint, PASSING_RATIO};
+use crate::pause::Pause;
 use crate::timelines::Timelines;
 
 /// A listener that starts fewer threads may start them for housekeeping.
@@ -21,12 +22,8 @@ pub(super) fn take(
     let mut started = BTreeMap::<ThreadId, (IdlePoint, Vec<ThreadId>)>::new();
     for thread in timelines.threads.iter().filter(|thread| thread.exit.is_some()) {
         let Some(creator) = timelines.definitions[thread.id].creator else { continue };
-        let (birth, has_ended) = (thread.life.start, timelines.thread(creator).exit.is_some());
-        let listens = |it: &Candidate| {
-            it.point.duty == Duty::Listening
-                && it.span.start < birth
-                && !(has_ended && is_after_last_visit(timelines, creator, it.point, birth))
-        };
+        let listens =
+            |it: &Candidate| it.point.duty == Duty::Listening && it.span.start < thread.life.start;
         let listener = points[creator.index()].filter(listens).map(|it| it.point);
         let has_loop = points[thread.id.index()].is_some_and(|own| own.visits >= PASSING_RATIO);
         // What it executes is no longer the server.
@@ -35,7 +32,8 @@ pub(super) fn take(
             started.entry(creator).or_insert((point, Vec::new())).1.push(thread.id);
         }
     }
-    for (&listener, (_, threads)) in &mut started {
+    for (&listener, (point, threads)) in &mut started {
+        drop_shutdown(timelines, listener, point, threads);
         drop_helpers(timelines, points, listener, threads);
     }
     started.retain(|_, (_, threads)| threads.len() >= LEAST_CONNECTIONS);
@@ -43,17 +41,25 @@ pub(super) fn take(
     started.into_values().collect()
 }
 
-fn is_after_last_visit(
+/// Those that follow the listener's last visit, unless they are most. It has then taken them from its backlog.
+fn drop_shutdown(
     timelines: &Timelines,
-    thread: ThreadId,
-    point: IdlePoint,
-    time: Nanos,
-) -> bool {
-    let later = timelines.thread(thread).pauses_in(Span::new(time, Nanos::MAX));
-    !later.iter().any(|it| it.is_sleep() && point.has(timelines, it))
+    listener: ThreadId,
+    point: &IdlePoint,
+    threads: &mut Vec<ThreadId>,
+) {
+    let listener = timelines.thread(listener);
+    let is_visit = |it: &&Pause| it.is_sleep() && point.has(timelines, it);
+    let Some(last) = listener.exit.and_then(|_| listener.pauses.iter().rfind(is_visit)) else {
+        return;
+    };
+    let is_earlier = |&it: &ThreadId| timelines.thread(it).life.start < last.end;
+    if 2 * threads.iter().filter(|it| is_earlier(it)).count() > threads.len() {
+        threads.retain(is_earlier);
+    }
 }
 
-/// A helper is there well before most connections, and waits for work until the server shuts down.
+/// A helper is there well before most connections, and waits for work, but not on a socket, until the server shuts down.
 fn drop_helpers(
     timelines: &Timelines,
     points: &[Option<Candidate>],
@@ -77,6 +83,11 @@ fn drop_helpers(
                 || life.end + SHUTDOWN_SLACK >= last_sleep.end
         };
         let stays = life.start + LONG_STALL <= middle && last < life.end;
-        !(stays && points[thread.index()].is_some_and(is_shut_down))
+        let is_on_socket = |own: &Candidate| {
+            own.point.cause == Cause::Socket
+                || matches!(own.point.duty, Duty::Outgoing | Duty::Accepted)
+        };
+        !(stays
+            && points[thread.index()].filter(|own| !is_on_socket(own)).is_some_and(is_shut_down))
     });
 }

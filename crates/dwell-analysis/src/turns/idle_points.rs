@@ -216,7 +216,10 @@ impl Group {
     fn encloses(&self, timelines: &Timelines, other: &Self) -> bool {
         let is_own_loop = other.most_visits >= PASSING_RATIO * self.most_visits;
         // A forked child keeps the stack of the turn that started it, and never returns from there.
-        let creator = other.threads.first().and_then(|&it| timelines.definitions[it].creator);
+        let parent = other.threads.first().and_then(|&it| {
+            let own = &timelines.definitions[it];
+            own.creator.filter(|&by| timelines.definitions[by].process != own.process)
+        });
         let (paths, other) = (timelines.symbols.call_paths(), &other.point);
         let common = paths.common(self.point.site, other.site);
         paths.depth(self.point.site) < paths.depth(other.site)
@@ -226,7 +229,7 @@ impl Group {
             && paths.call_from(common, other.site).is_some_and(|call| {
                 self.work_under(timelines, call) * WORK_ONE_IN > self.work.len()
             })
-            && creator.is_none_or(|creator| !self.threads.contains(&creator))
+            && parent.is_none_or(|parent| !self.threads.contains(&parent))
     }
 }
 

@@ -120,9 +120,22 @@ impl PartSums {
 
 /// The path of one thread's stretch, as a single chapter. Its waits for a CPU are parts of their own.
 pub(crate) fn chapter_of(profile: &Profile, thread: ThreadId, span: Span) -> Chapter {
+    chapter_from(profile, span, |visit| path::walk::back_from(profile, thread, span, visit))
+}
+
+/// The same for a turn, which is one thread's own: others count only while it waited for them.
+pub(crate) fn chapter_of_turn(profile: &Profile, thread: ThreadId, span: Span) -> Chapter {
+    chapter_from(profile, span, |visit| path::walk::back_along(profile, thread, span, visit))
+}
+
+fn chapter_from<'a>(
+    profile: &'a Profile,
+    span: Span,
+    walk: impl FnOnce(&mut dyn FnMut(path::Step<'a>)),
+) -> Chapter {
     let (mut attributor, mut parts) =
         (Attributor::new(profile), FxHashMap::<_, PartSums>::default());
-    path::walk::back_along(profile, thread, span, |step| {
+    walk(&mut |step| {
         let object = step.sleep.and_then(|sleep| profile.likely_wait(sleep)?.object);
         attributor.add((step.cause, object), &step.stretch);
     });

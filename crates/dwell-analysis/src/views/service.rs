@@ -8,10 +8,11 @@ use tiny_sort::stable::sort_by_key;
 
 use super::place::Place;
 pub use crate::cpu_use::Interval;
+use crate::pause::Pause;
 use crate::profile::Profile;
 use crate::selection::Selection;
 use crate::tally::percentiles;
-use crate::timeline::Charge;
+use crate::timeline::{Charge, Timeline};
 use crate::timelines::ThreadLabel;
 pub use crate::turns::Certainty;
 use crate::turns::{LONG_STALL, ServingLoop, Turn};
@@ -200,7 +201,7 @@ pub fn is_service(selection: &Selection<'_>) -> bool {
     }
 }
 
-/// When it forked its first worker that listens, unless it later started another program, which might be their client.
+/// When it forked its first worker that listens, unless it may be their client or have started one.
 fn workers_since(
     profile: &Profile,
     process: ProcessId,
@@ -212,7 +213,19 @@ fn workers_since(
     });
     let mut since_first = children.skip_while(|it| !listening.contains(&it.process)).peekable();
     let first = since_first.peek()?.life.start;
-    since_first.all(|child| child.epochs.len() == 1).then_some(first)
+    let is_for_reply = |sleep: &Pause| {
+        profile.seen_wait(sleep).is_some_and(|wait| {
+            wait.cause == Cause::Socket || profile.objects.duty_of(wait) == Duty::Outgoing
+        })
+    };
+    let may_be_client = |it: &Timeline| {
+        !listening.contains(&it.process)
+            && it.pauses_in(Span::new(first, Nanos::MAX)).iter().any(is_for_reply)
+    };
+    let mut own = profile.threads.iter().filter(|it| it.process == process);
+    let has_client = own.any(may_be_client)
+        || since_first.any(|child| child.epochs.len() > 1 || may_be_client(child));
+    (!has_client).then_some(first)
 }
 
 fn is_mostly_idle(selection: &Selection<'_>) -> bool {

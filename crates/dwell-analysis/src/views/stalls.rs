@@ -79,7 +79,7 @@ pub struct Stall {
     pub path: Option<Chapter>,
 }
 
-/// Which stalls get their critical path. In a convoy, each of those goes through all waiters.
+/// Which stalls get their path. In a convoy, each of those goes through all waiters.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Paths {
     All,
@@ -147,7 +147,7 @@ pub fn stalls(
     let wanted = rows.iter_mut().enumerate();
     let wanted = wanted.filter(|(at, _)| paths == Paths::All || longest.contains(at));
     parallel::map(wanted, |(at, stall)| {
-        stall.path = Some(path::chapter_of(profile, threads[at], stall.span));
+        stall.path = Some(path::chapter_of_turn(profile, threads[at], stall.span));
     });
     Ok(Stalls { rows, count: found.len(), groups })
 }

@@ -183,3 +183,52 @@ impl Watch {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use dwell_format::Setup;
+
+    use super::super::governor::Budget;
+    use super::*;
+
+    /// Counts the breakpoints that it refuses.
+    #[derive(Default)]
+    struct Refusing(Cell<u32>);
+
+    impl Feed for Refusing {
+        fn take(&mut self, _: Nanos, _: &mut Vec<Observation>) {}
+        fn insert(&mut self, _: Vec<Observation>) {}
+        fn run_clock(&mut self, _: Nanos, _: bool) {}
+        fn run_samplers(&mut self, _: Nanos, _: bool) {}
+        fn stop(&mut self) {}
+
+        fn set_breakpoint(&self, _: Tid, _: u64, _: u32) -> Option<Box<dyn Breakpoint>> {
+            self.0.set(self.0.get() + 1);
+            None
+        }
+    }
+
+    /// For an absent thread that has had so many `swaps`, and has then `run` without a sleep.
+    fn breakpoints_asked(swaps: u64, run: Nanos) -> u32 {
+        let mut governor = Governor::new(&Setup::default(), Budget::Unlimited, Vec::new());
+        let (task, time) = (Task { tid: Tid(1), ..Task::default() }, Nanos(1));
+        let (arrival, mut threads) =
+            (Observation { time, task, fact: Fact::SwitchedIn { cpu: 0 } }, Threads::default());
+        threads.note(&arrival);
+        (0..swaps).for_each(|_| governor.note(&arrival));
+        let (mut visits, feed) = (Visits::new(Scope::Attached), Refusing::default());
+        visits
+            .waits
+            .insert(task.tid, InputWait { active_ticks: LONG_ABSENCE, ..InputWait::default() });
+        visits.arm(time + run, &threads, &feed, &mut governor);
+        feed.0.get()
+    }
+
+    #[test]
+    fn while_threads_swap_often_only_a_long_run_gets_a_breakpoint() {
+        let cases = [(0, Nanos::ZERO), (1000, Nanos::ZERO), (1000, LONG_RUN)];
+        assert_eq!(cases.map(|(swaps, run)| breakpoints_asked(swaps, run)), [1, 0, 1]);
+    }
+}

@@ -40,7 +40,7 @@ pub(super) struct Merger {
     notices: FxHashSet<Notice>,
     losses: FxHashSet<Loss>,
     clock_changes: FxHashSet<ClockChange>,
-    resource_names: FxHashSet<ResourceId>,
+    resource_names: FxHashMap<ResourceId, usize>,
     resource_places: FxHashSet<ResourceId>,
     endpoints: FxHashSet<(ResourceId, ProcessId)>,
     file_parts: FxHashSet<FilePart>,
@@ -156,7 +156,7 @@ impl Merger {
         add_new(&mut self.endpoints, &mut all.endpoints, endpoints, |row| {
             (row.resource, row.process)
         });
-        add_new(&mut self.resource_names, &mut all.resource_names, resource_names, |row| {
+        add_or_replace(&mut self.resource_names, &mut all.resource_names, resource_names, |row| {
             row.resource
         });
         add_new(&mut self.resource_places, &mut all.resource_places, resource_places, |row| {

@@ -80,11 +80,11 @@ pub struct Stall {
     pub inferred_function: bool,
     /// The file or object that it waited on.
     pub resource: Option<String>,
-    /// The largest few parts of its own critical path, the largest first.
+    /// The largest few parts of its own path, the largest first. That follows other threads while it waited for them.
     pub path: Vec<ChapterPart>,
     /// The other thread that has most of that path.
     pub waited_for: Option<Thread>,
-    /// The dwell command that shows all of that path, quoted for a shell.
+    /// The dwell command that shows its whole critical path, quoted for a shell.
     pub command: String,
 }
 

@@ -142,8 +142,10 @@ impl<W: Write> SegmentWriter<W> {
         use std::slice::from_ref;
         for row in names {
             let id = row.resource.0;
-            if let Some(known) = self.catalog.resources.get_mut(&id).filter(|it| it.name.is_none())
-            {
+            let known = self.catalog.resources.get_mut(&id);
+            if let Some(known) = known.filter(|it| {
+                it.name.is_none() || row.duty == Duty::Listening && it.name.as_ref() != Some(row)
+            }) {
                 known.name = Some(row.clone());
                 self.describe(IdKind::Resource, id, |all| &mut all.resource_names, from_ref(row))?;
             }
