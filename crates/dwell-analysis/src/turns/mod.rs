@@ -5,7 +5,6 @@
 //! stretch between two seen visits may be many turns. `cores` finds the parts of it that are likely in one. A brief sleep
 //! that was not seen may be no visit at all, which `unseen_sleeps` weighs.
 
-mod connections;
 mod cores;
 mod idle_points;
 mod stretches;

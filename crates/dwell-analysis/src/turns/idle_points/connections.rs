@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use dwell_format::{Cause, Duty, Nanos, ThreadId};
 
-use super::LONG_STALL;
-use super::idle_points::{Candidate, IdlePoint, PASSING_RATIO};
+use super::{Candidate, IdlePoint, PASSING_RATIO};
 use crate::pause::Pause;
 use crate::timelines::Timelines;
+use crate::turns::LONG_STALL;
 
 /// A listener that starts fewer threads may start them for housekeeping.
 const LEAST_CONNECTIONS: usize = 10;

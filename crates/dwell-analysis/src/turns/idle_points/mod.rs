@@ -3,6 +3,8 @@
 //! Of the places where a thread waits for something to come, that is the outermost: its waits for a lock or a backend
 //! lie deeper, inside the handling of a request.
 
+mod connections;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -10,7 +12,6 @@ use dwell_format::{Cause, Duty, Nanos, Span, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 use tiny_sort::stable::sort_by_key;
 
-use super::connections;
 use crate::call_paths::CallPath;
 use crate::objects::SeenWait;
 use crate::parallel;
@@ -19,7 +20,7 @@ use crate::timeline::{Charge, Timeline};
 use crate::timelines::Timelines;
 
 /// A place is only for starting up or shutting down if another, to one side of it, has this many times its visits.
-pub(super) const PASSING_RATIO: usize = 8;
+const PASSING_RATIO: usize = 8;
 /// The same in a thread that has ended, and so will not come back there.
 const ENDED_PASSING_RATIO: usize = 2;
 /// A thread that only ever waits on a timer needs this many sleeps to be in a loop.
@@ -40,7 +41,7 @@ pub(crate) struct IdlePoint {
     /// Its threads are started for one connection each, by the thread that waits here.
     pub(crate) is_per_connection: bool,
     /// The outermost caller that does hardly any work. Any wait for input beneath it is for work too.
-    pub(super) branch: CallPath,
+    branch: CallPath,
 }
 
 impl IdlePoint {
@@ -123,12 +124,12 @@ fn may_be_for_work(timelines: &Timelines, wait: &SeenWait) -> bool {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Candidate {
-    pub(super) point: IdlePoint,
-    pub(super) visits: usize,
+struct Candidate {
+    point: IdlePoint,
+    visits: usize,
     time: Nanos,
     /// From its first visit to its last.
-    pub(super) span: Span,
+    span: Span,
 }
 
 fn of_thread(timelines: &Timelines, thread: &Timeline) -> Option<Candidate> {
