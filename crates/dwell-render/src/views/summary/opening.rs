@@ -39,7 +39,10 @@ pub(crate) fn cause(summary: &Summary) -> Option<String> {
 }
 
 fn whole_percent(part: u64, whole: u64) -> String {
-    format!("{:.0}%", 100.0 * ratio(part, whole))
+    match 100.0 * ratio(part, whole) {
+        ..1.0 => "under 1%".to_owned(),
+        share => format!("{share:.0}%"),
+    }
 }
 
 fn of_service(service: &Stalls) -> String {
