@@ -1,11 +1,12 @@
 //! Where a selection's path starts.
 
-use dwell_format::Span;
+use dwell_format::{Span, ThreadId};
 
 use super::step::Step;
-use super::walk::{back_from, back_from_process, walk_from_exit};
+use super::walk::{back_along, back_from, back_from_process, walk_from_exit};
 use crate::attribution::Stretch;
 use crate::phases::Occurrence;
+use crate::profile::Profile;
 use crate::selection::Selection;
 use crate::spans;
 
@@ -32,11 +33,21 @@ pub(crate) fn walk<'a>(selection: &Selection<'a>, mut visit: impl FnMut(Step<'a>
     match selection.last_picked() {
         _ if !selection.occurrences.is_empty() => {}
         Some(last) if selection.names_threads => {
-            back_from(profile, last.thread, Span::new(extent.start, last.span.end), unless_paused)
+            let span = Span::new(extent.start, last.span.end);
+            match is_in_stall(profile, last.thread, span) {
+                true => back_along(profile, last.thread, span, unless_paused),
+                false => back_from(profile, last.thread, span, unless_paused),
+            }
         }
         Some(last) => {
             back_from_process(profile, (last.thread, last.span.end), extent, unless_paused)
         }
         None => walk_from_exit(profile, extent, unless_paused),
     }
+}
+
+/// Such a range has the path that `report stalls` shows for it.
+fn is_in_stall(profile: &Profile, thread: ThreadId, span: Span) -> bool {
+    let is_range = profile.thread(thread).life.start < span.start;
+    is_range && profile.serving_loops().iter().any(|serving| serving.has_stall_around(thread, span))
 }

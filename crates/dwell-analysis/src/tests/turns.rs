@@ -6,9 +6,10 @@ use proptest::test_runner::RngSeed;
 
 use super::script::{Script, check, ms, whole};
 use crate::findings::findings;
+use crate::views::path::path;
 use crate::views::service::{is_service, longest_shutdown, loops};
 use crate::views::stalls::{Paths, stalls};
-use crate::{Metric, Profile};
+use crate::{Filter, Metric, Profile, Selection};
 
 fn attached(access: Access) -> (Script, ThreadId) {
     let mut script = Script::new(access);
@@ -455,6 +456,32 @@ fn a_stalls_path_leaves_its_thread_only_for_as_long_as_that_waited() {
     let profile = script.load(150.0);
     let stall = stalls(&whole(&profile), 1, None, Paths::All).unwrap().rows.remove(0);
     assert_eq!(stall.path.unwrap().parts[0].place.function, "scan");
+
+    let (from, to) = (Some(stall.span.start), Some(stall.span.end));
+    let threads = vec![stall.thread.tid.0.to_string()];
+    let range = Filter { threads, from, to, ..Filter::default() };
+    let path = path(&Selection::new(&profile, &range).unwrap(), 1).unwrap();
+    assert_eq!(path.threads[0].0.tid, stall.thread.tid);
+}
+
+#[test]
+fn a_masters_wait_for_its_last_workers_is_its_shutdown() {
+    // With a worker left, or long before its own end, the master is still at work.
+    for (second_ends, master_ends, stalls) in [(200, 320, 0), (319, 320, 1), (200, 500, 1)] {
+        let (mut script, master) = attached(Access::Full);
+        let workers = [0.5; 2].map(|at| script.process("server", Some(master), at));
+        for at in (0..200).chain(300..master_ends).map(f64::from) {
+            script.sleep(master, "main;tick;select", Cause::Timer, at + 0.1, at + 1.0);
+        }
+        script.sleep(master, "main;stop;waitpid", Cause::ChildExit, 200.1, 300.0);
+        for (worker, end) in workers.into_iter().zip([200, second_ends]) {
+            serve(&mut script, worker, ACCEPTING, 1, end);
+            script.exit(worker, f64::from(end) + 0.1);
+        }
+        script.exit(master, f64::from(master_ends) + 0.1);
+        let profile = script.load(f64::from(master_ends) + 0.1);
+        assert_eq!(found(&profile).len(), stalls, "{second_ends} {master_ends}");
+    }
 }
 
 #[test]

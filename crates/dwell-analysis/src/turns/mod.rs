@@ -12,12 +12,15 @@ mod turn;
 mod unseen_sleeps;
 mod visits;
 
-use dwell_format::{Nanos, Span, ThreadId};
+use dwell_format::{Duty, Nanos, Span, ThreadId};
+use rustc_hash::FxHashMap;
 
 use crate::parallel;
+use crate::pause::Pause;
 use crate::tally::percentiles;
 use crate::timelines::Timelines;
 pub(crate) use idle_points::IdlePoint;
+use stretches::Served;
 pub use turn::Certainty;
 pub(crate) use turn::{Turn, Turns};
 
@@ -41,6 +44,14 @@ impl ServingLoop {
         // A busy loop often goes through many turns without a sleep.
         turn.sure_length() >= least(self.median) || turn.span.length() >= least(self.ninetieth)
     }
+
+    pub(crate) fn has_stall_around(&self, thread: ThreadId, span: Span) -> bool {
+        let own = self.threads.iter().find(|(it, _)| *it == thread);
+        let turn = own.and_then(|(_, turns)| {
+            turns.all.get(turns.all.partition_point(|turn| turn.span.end < span.end))
+        });
+        turn.is_some_and(|turn| turn.span.start <= span.start && self.is_stall(turn))
+    }
 }
 
 pub(crate) fn loops(timelines: &Timelines) -> Vec<ServingLoop> {
@@ -61,10 +72,13 @@ pub(crate) fn loops(timelines: &Timelines) -> Vec<ServingLoop> {
             if is_for_work || is_found { life.start } else { serving_since[thread.index()] };
         (Span::new(start, life.end), is_for_work)
     };
+    let dismissals = dismissals(timelines, &groups);
     let of_group = |(idle_point, threads): (IdlePoint, Vec<ThreadId>)| {
         let threads = parallel::map(threads, |thread| {
             let (span, is_for_work) = served(thread);
-            (thread, Turns::new(timelines, thread, &idle_point, span, is_for_work))
+            let dismissal = dismissals.get(&thread).filter(|_| idle_point.duty != Duty::Listening);
+            let served = Served { span, is_for_work, dismissal: dismissal.copied() };
+            (thread, Turns::new(timelines, thread, &idle_point, served))
         });
         let all = threads.iter().flat_map(|(_, turns)| &turns.all);
         let (count, [median, ninetieth]) =
@@ -72,4 +86,25 @@ pub(crate) fn loops(timelines: &Timelines) -> Vec<ServingLoop> {
         ServingLoop { idle_point, threads, median, ninetieth, count }
     };
     groups.into_iter().map(of_group).collect()
+}
+
+/// For each thread that started listening workers, when the last of them stopped waiting for good.
+fn dismissals(
+    timelines: &Timelines,
+    groups: &[(IdlePoint, Vec<ThreadId>)],
+) -> FxHashMap<ThreadId, Nanos> {
+    let mut ends = FxHashMap::default();
+    for (point, workers) in groups.iter().filter(|(point, _)| point.duty == Duty::Listening) {
+        for &worker in workers {
+            let Some(master) = timelines.definitions[worker].creator else { continue };
+            let worker = timelines.thread(worker);
+            let is_visit = |it: &&Pause| it.is_sleep() && point.has(timelines, it);
+            // What executes another program is no worker, and its parent has a life of its own.
+            let exit = worker.exit.filter(|_| worker.epochs.len() == 1);
+            let last = exit.and_then(|_| worker.pauses.iter().rfind(is_visit));
+            let end: &mut Nanos = ends.entry(master).or_default();
+            *end = last.map_or(Nanos::MAX, |visit| visit.end).max(*end);
+        }
+    }
+    ends
 }

@@ -1,6 +1,6 @@
 //! Makes turns of the stretches between a thread's visits to its idle point.
 
-use dwell_format::{Span, ThreadId};
+use dwell_format::{Nanos, Span, ThreadId};
 
 use super::cores::{self, Core, Cores, TurnSample};
 use super::idle_points::IdlePoint;
@@ -21,21 +21,32 @@ const NOTABLE_SHARE: f64 = 0.1;
 /// With this much of it watched, a stretch is one turn whatever its samples say.
 const WATCHED_SHARE: f64 = 0.9;
 
+/// The part of a thread's life that has turns.
+pub(super) struct Served {
+    /// Its life without its start-up.
+    pub(super) span: Span,
+    /// Whether a serving thread started it. Otherwise its exit follows a shutdown.
+    pub(super) is_for_work: bool,
+    /// When the last of its workers stopped listening. It has no clients from then on.
+    pub(super) dismissal: Option<Nanos>,
+}
+
 impl Turns {
-    /// `served` is the thread's life without its start-up. Unless it `is_for_work`, its exit follows a shutdown.
     pub(super) fn new(
         timelines: &Timelines,
         thread: ThreadId,
         point: &IdlePoint,
-        served: Span,
-        is_for_work: bool,
+        Served { span, is_for_work, dismissal }: Served,
     ) -> Self {
         let thread = timelines.thread(thread);
-        let served = Span::new(served.start, thread.exit.unwrap_or(served.end));
+        let served = Span::new(span.start, thread.exit.unwrap_or(span.end));
         let mut visits = Visits::new(timelines, thread, point, served);
-        let is_shutdown =
-            |last: &mut Span| last.end == served.end && thread.exit.is_some() && !is_for_work;
-        let shutdown = visits.stretches.pop_if(is_shutdown);
+        // A thread that goes on for longer than it had workers has other business.
+        let dismissal = dismissal.filter(|&at| served.end - at < at - served.start);
+        let exit = thread.exit.filter(|_| !is_for_work);
+        let closed = exit.map_or(Nanos::MAX, |exit| exit.min(dismissal.unwrap_or(exit)));
+        let turns = visits.stretches.partition_point(|stretch| stretch.end < closed);
+        let shutdown = visits.stretches.drain(turns..).reduce(Span::around);
         let (visits, cores) =
             (&visits, &Cores::new(timelines, thread, point.site, &visits.stretches));
         let divider = Divider { timelines, thread, visits, cores };

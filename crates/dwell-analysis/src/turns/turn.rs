@@ -40,7 +40,7 @@ pub(crate) struct Turns {
     pub(crate) all: Vec<Turn>,
     /// Busy stretches of many turns, which cannot be told apart.
     pub(crate) blurred: Vec<Span>,
-    /// From its last visit to its exit, unless that is a turn.
+    /// What it did before its exit, unless that is a turn.
     pub(crate) shutdown: Option<Span>,
 }
 
