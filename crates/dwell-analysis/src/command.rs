@@ -144,14 +144,24 @@ impl Command {
 
     /// How many jobs it may run at once, if its command line says.
     pub(crate) fn slots(&self) -> Option<u32> {
+        let slots = self.slots_option().unwrap_or(self.has_one_slot_by_default().then_some(1));
+        // A `-j` in the text of `sh -c` belongs to one of its commands.
+        slots.filter(|&slots| slots > 0 && !self.is_inline_script)
+    }
+
+    fn has_one_slot_by_default(&self) -> bool {
+        ["make", "gmake", "xargs"].contains(&self.program.as_str())
+    }
+
+    /// Its last `-j`, and the number if that has one.
+    pub(crate) fn slots_option(&self) -> Option<Option<u32>> {
         let is_xargs = self.program == "xargs";
         let (short, long) = if is_xargs { ('P', "--max-procs") } else { ('j', "--jobs") };
-        let has_one_by_default = is_xargs || ["make", "gmake"].contains(&self.program.as_str());
         let value = |(at, word): (usize, &String)| {
             let rest = word.strip_prefix(long).or_else(|| {
                 // Short options can be run together, as in `-sj4`.
                 let (before, rest) = word.strip_prefix('-')?.split_once(short)?;
-                let is_alone = before.is_empty() || has_one_by_default;
+                let is_alone = before.is_empty() || self.has_one_slot_by_default();
                 (is_alone
                     && before.chars().all(char::is_alphanumeric)
                     && rest.chars().all(|c| c.is_ascii_digit()))
@@ -160,10 +170,7 @@ impl Command {
             let next = self.arguments.get(at + 1).map_or("", String::as_str);
             Some(if rest.is_empty() { next } else { rest.trim_start_matches('=') }.parse().ok())
         };
-        let given = self.arguments.iter().enumerate().rev().find_map(value);
-        // A `-j` in the text of `sh -c` belongs to one of its commands.
-        let slots = given.unwrap_or(has_one_by_default.then_some(1));
-        slots.filter(|&slots| slots > 0 && !self.is_inline_script)
+        self.arguments.iter().enumerate().rev().find_map(value)
     }
 }
 

@@ -31,7 +31,10 @@ pub(crate) struct SeenWait {
 pub(crate) struct Object {
     pub(crate) name: String,
     pub(crate) kind: ResourceKind,
+    /// `Accepting` counts as `Listening` here.
     pub(crate) duty: Duty,
+    /// Whether it listens, and has no connections.
+    pub(crate) only_accepts: bool,
     pub(crate) process: Option<ProcessId>,
     pub(crate) address: Option<u64>,
     /// Of one that a runtime manages, and may move.
@@ -179,9 +182,12 @@ impl Objects {
             Identity::InMemory(resource.process, address)
         });
         let object = *self.by_identity.entry(identity).or_insert_with(|| {
+            let duty = known_as.map(|name| name.duty).unwrap_or_default();
             let mut object = Object {
                 kind: resource.kind,
-                duty: known_as.map(|name| name.duty).unwrap_or_default(),
+                duty: if duty.listens() { Duty::Listening } else { duty },
+                only_accepts: duty == Duty::Accepting
+                    || duty.listens() && resource.kind == ResourceKind::Socket,
                 process: resource.process,
                 address,
                 class: address.and(resource.name),

@@ -114,7 +114,7 @@ const GO_PARKING: [&str; 9] = [
 ];
 
 /// The loops of the threads that a virtual machine keeps for itself, and the wait of the JVM's launcher.
-const HOUSEKEEPING: [&str; 18] = [
+const HOUSEKEEPING: [&str; 19] = [
     "CallJavaMainInNewThread",
     "CompileBroker::compiler_thread_loop",
     "ConcurrentGCThread::run",
@@ -123,6 +123,7 @@ const HOUSEKEEPING: [&str; 18] = [
     "VMThread::run",
     "WatcherThread::run",
     "ArchiveWorkerThread::run",
+    "NMethodSweeper::sweeper_loop",
     "signal_thread_entry",
     "attach_listener_thread_entry",
     "NotificationThread::notification_thread_entry",

@@ -75,6 +75,12 @@ fn find(context: &Context<'_, '_>) -> Vec<Finding> {
                     "The resident memory of {process} grew steadily, by {growth} in {time}, and stayed. Too few of those pages were sampled to say where, as with huge pages."
                 }
             },
+            caveat: match main {
+                Some(_) => {
+                    "It need not be the one that keeps them, since an allocator reuses pages. `dwell record --heap` names that."
+                }
+                None => "",
+            },
             figures: vec![
                 ("process", Figure::Name(context.name_of(&threads))),
                 ("growth", Figure::Bytes(bytes)),
@@ -82,7 +88,7 @@ fn find(context: &Context<'_, '_>) -> Vec<Finding> {
                 ("main", Figure::Bytes(main.unwrap_or(0).min(bytes))),
             ],
             sides: vec![("first touched in", context.places(&stacks))],
-            advice: "Free or unmap that memory when it is done with, or give the cache that holds it a limit. A cache that is still filling looks the same, and a longer recording tells them apart.",
+            advice: "Find what keeps that memory, and free it when it is done with, or give the cache that holds it a limit. A cache that is still filling looks the same, and a longer recording tells them apart.",
             command: arguments,
             threads,
             symptom_of: &[heap_growth::KIND.name],

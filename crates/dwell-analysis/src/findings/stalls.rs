@@ -137,6 +137,12 @@ fn finding(
         PathCause::Waiting(Cause::Disk | Cause::PageFault) => {
             ("waiting for the disk in", "Read that ahead of time, or keep it in memory.")
         }
+        PathCause::Waiting(Cause::Stopped) => {
+            ("stopped in", "Find what stops the process: a signal, a debugger or a frozen cgroup.")
+        }
+        PathCause::Waiting(Cause::Timer) => {
+            ("sleeping in", "Shorten that sleep, or wait for the event itself in its place.")
+        }
         PathCause::Waiting(_) => (
             "waiting in",
             "Shorten what it waits for, such as the hold of a lock, or give the wait a time-out.",

@@ -32,7 +32,14 @@ pub(crate) fn pools(timelines: &Timelines, executions: &Executions) -> Vec<Pool>
         let is_namesake = |&other: &usize| {
             runners[other].is_some() && executions[other].program == executions[at].program
         };
-        if let Some(pair) = line.windows(2).find(|pair| is_namesake(&pair[1])) {
+        // One that is told to use fewer slots than the rest of the build has a pool of its own.
+        let shares_slots = |pair: &&[usize]| {
+            let outer = runners[tops[pair[1]]].as_ref().and_then(|top| top.stated_slots);
+            let own = executions[at].command(timelines).slots_option().flatten();
+            own.is_none_or(|own| outer.is_some_and(|outer| own >= outer))
+        };
+        let outer = line.windows(2).find(|pair| is_namesake(&pair[1]));
+        if let Some(pair) = outer.filter(shares_slots) {
             tops[at] = tops[pair[1]];
             let jobs = runners[pair[1]].as_mut().map_or(&mut [][..], |outer| &mut outer.jobs);
             if let Ok(job) = jobs.binary_search_by_key(&pair[0], |job| job.execution) {

@@ -21,6 +21,10 @@ use crate::tally::Tally;
 use crate::timeline::{Activity, Charge, Claim, CpuSample, Placeholder, Timeline};
 use crate::{spans, system_code};
 
+/// A few of the kernel's ticks.
+const BRIEF_RUN: Nanos = Nanos::from_millis(30);
+const NEARLY_ALL: f64 = 0.9;
+
 pub(super) struct Sampling<'a> {
     pub(super) setup: &'a Setup,
     clock: &'a Clock,
@@ -132,7 +136,8 @@ impl<'a> Sampling<'a> {
                 Some(running - ticked - stolen - cut_off)
             }
             // A thread may have had no timer, so only the kernel's own figure says that it ran there.
-            Some(Access::Basic) => Some(correction.kernel_share.of(running).min(unclaimed)),
+            Some(Access::Basic) => Some(correction.kernel_share.of(running).min(unclaimed))
+                .map(|time| if can_be_placed(timeline, time) { time } else { Nanos::ZERO }),
             _ => None,
         };
         let (hides_kernel, mut in_kernel) = (in_kernel.is_some(), in_kernel.unwrap_or_default());
@@ -178,6 +183,15 @@ impl<'a> Sampling<'a> {
         }
         claims
     }
+}
+
+/// The kernel's total does not say when a thread ran there. Without samples, any place for it would be made up,
+/// unless the thread is too brief for that to matter, or was hardly anywhere else.
+fn can_be_placed(timeline: &Timeline, in_kernel: Nanos) -> bool {
+    let running = timeline.running_in(timeline.life);
+    !timeline.samples.is_empty()
+        || running <= BRIEF_RUN
+        || in_kernel.share_of(running) >= NEARLY_ALL
 }
 
 /// Converts between times and amounts of running time. It only moves forwards.

@@ -153,3 +153,27 @@ fn a_long_step_is_to_be_started_first_or_split() {
     assert!(long.advice.starts_with("Split") && long.cost.0.abs_diff(ms(400.0).0) < 5_000_000);
     assert!(found(&build("make -j2", 1, &lopsided), "long-step").is_empty());
 }
+
+#[test]
+fn a_sub_make_with_a_lower_j_has_slots_of_its_own() {
+    for (inner, expected) in [("make -j1", (1, false)), ("make", (2, false))] {
+        let mut script = Script::new(Access::Full);
+        (script.setup.cpus, script.outcome.exit_code) = (Some(2), Some(0));
+        let root = script.process("dwell", None, 0.0);
+        execute(&mut script, root, "make -j2", 0.0);
+        let sub = script.process("fork", Some(root), 0.0);
+        execute(&mut script, sub, inner, 0.0);
+        for start in [0, 100, 200] {
+            let (from, to) = (f64::from(start), f64::from(start + 100));
+            let job = script.process("fork", Some(sub), from);
+            execute(&mut script, job, &format!("cc -c {start}.c"), from);
+            script.compute(job, "main;work", start, start + 100);
+            script.exit(job, to);
+            script.sleep(sub, "main;wait", Cause::ChildExit, from + 1e-6, to);
+        }
+        script.exit(sub, 300.1);
+        script.sleep(root, "main;wait", Cause::ChildExit, 1e-6, 300.1);
+        script.exit(root, 300.2);
+        assert_eq!(slots(&script.load(300.2)), Some(expected), "{inner}");
+    }
+}

@@ -382,3 +382,19 @@ fn the_sleeps_of_a_few_major_faults_do_not_stand_for_the_unseen_ones_around_them
     script.exit(thread, 21.0);
     check(&script.load(21.0), Metric::Blocked, &[("touches", 0.5), ("[unsampled]", 4.5)]);
 }
+
+#[test]
+fn a_total_of_kernel_time_gets_no_place_in_a_thread_without_samples() {
+    for (in_kernel, expected) in [(60.0, 0.0), (95.0, 95.0)] {
+        let mut script = Script::new(Access::Basic);
+        let main = script.process("server", None, 0.0);
+        let account = script.exit(main, 100.0);
+        (account.user_time, account.kernel_time) = (ms(100.0 - in_kernel), ms(in_kernel));
+        let (profile, mut placed) = (script.load(100.0), Nanos::ZERO);
+        profile.slices(main, Span::ALL, |slice| {
+            placed +=
+                if slice.activity == Activity::Kernel { slice.span.length() } else { Nanos::ZERO };
+        });
+        assert_eq!(placed, ms(expected));
+    }
+}

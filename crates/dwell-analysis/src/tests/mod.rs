@@ -6,6 +6,7 @@ mod findings;
 mod heap;
 mod jobs;
 mod ledger;
+mod listeners;
 mod loops;
 mod phases;
 mod places;

@@ -7,20 +7,29 @@ use proptest::test_runner::RngSeed;
 use super::script::{Script, check, ms, whole};
 use crate::findings::findings;
 use crate::views::path::path;
-use crate::views::service::{is_service, longest_shutdown, loops};
+use crate::views::service::loops;
 use crate::views::stalls::{Paths, stalls};
 use crate::{Filter, Metric, Profile, Selection};
 
-fn attached(access: Access) -> (Script, ThreadId) {
+pub(super) fn attached(access: Access) -> (Script, ThreadId) {
     let mut script = Script::new(access);
     script.setup.scope = Scope::Attached;
     let main = script.process("server", None, 0.0);
     (script, main)
 }
 
-fn socket(script: &mut Script, name: &str, duty: Duty) -> Option<ResourceId> {
+pub(super) fn socket(script: &mut Script, name: &str, duty: Duty) -> Option<ResourceId> {
+    descriptors(script, ResourceKind::Socket, name, duty)
+}
+
+pub(super) fn descriptors(
+    script: &mut Script,
+    kind: ResourceKind,
+    name: &str,
+    duty: Duty,
+) -> Option<ResourceId> {
     let symbol = script.builder.string(name);
-    let row = Resource { kind: ResourceKind::Socket, name: Some(symbol), ..Resource::default() };
+    let row = Resource { kind, name: Some(symbol), ..Resource::default() };
     let resource = script.builder.resource(row).0;
     script.builder.definitions.resource_names.push(ResourceName {
         resource,
@@ -32,22 +41,30 @@ fn socket(script: &mut Script, name: &str, duty: Duty) -> Option<ResourceId> {
 }
 
 /// Turns of 0.1 ms, one each millisecond.
-fn serve(script: &mut Script, thread: ThreadId, (names, cause): (&str, Cause), from: u32, to: u32) {
-    let listener = socket(script, "listener", Duty::Listening);
+pub(super) fn serve(
+    script: &mut Script,
+    thread: ThreadId,
+    (names, cause): (&str, Cause),
+    from: u32,
+    to: u32,
+) {
+    let kind =
+        if cause == Cause::Poll { ResourceKind::DescriptorSet } else { ResourceKind::Socket };
+    let listener = descriptors(script, kind, "listener", Duty::Listening);
     for at in (from..to).map(f64::from) {
         script.sleep(thread, names, cause, at + 0.1, at + 1.0).resource = listener;
     }
 }
 
-const POLLING: (&str, Cause) = ("main;run;epoll_wait", Cause::Poll);
-const ACCEPTING: (&str, Cause) = ("main;accept", Cause::Socket);
+pub(super) const POLLING: (&str, Cause) = ("main;run;epoll_wait", Cause::Poll);
+pub(super) const ACCEPTING: (&str, Cause) = ("main;accept", Cause::Socket);
 
-fn found(profile: &Profile) -> Vec<(String, Nanos)> {
+pub(super) fn found(profile: &Profile) -> Vec<(String, Nanos)> {
     let rows = stalls(&whole(profile), 10, None, Paths::All).unwrap().rows;
     rows.into_iter().map(|row| (row.blame.place.function, row.span.length())).collect()
 }
 
-fn kinds(profile: &Profile) -> Vec<&'static str> {
+pub(super) fn kinds(profile: &Profile) -> Vec<&'static str> {
     findings(&whole(profile)).unwrap().found.iter().map(|finding| finding.kind).collect()
 }
 
@@ -297,137 +314,6 @@ fn a_parked_thread_of_a_scheduler_blocks_nothing() {
 }
 
 #[test]
-fn a_thread_for_one_connection_is_one_turn_apart_from_its_waits_for_the_client() {
-    for (duty, stalls, findings) in
-        [(Duty::Outgoing, 1, 1), (Duty::Other, 1, 0), (Duty::Accepted, 0, 0)]
-    {
-        let (mut script, main) = attached(Access::Full);
-        serve(&mut script, main, ACCEPTING, 0, 200);
-        for at in (1..20).map(f64::from) {
-            let thread = script.thread(main, at);
-            script.exit(thread, at + 0.2);
-        }
-        let (slow, resource) = (script.thread(main, 30.0), socket(&mut script, "connection", duty));
-        script.sleep(slow, "handle;read", Cause::Socket, 30.1, 130.0).resource = resource;
-        script.exit(slow, 130.1);
-        let profile = script.load(200.0);
-        assert_eq!(found(&profile), vec![("handle".into(), ms(100.1)); stalls], "{duty:?}");
-        assert_eq!(kinds(&profile).len(), findings, "{duty:?}");
-    }
-}
-
-/// A listener that ends at 300 ms has a connection in each 10 ms up to 200 ms, and one more child, which waits all of its `life`.
-fn beside_connections(life: [f64; 2], cause: Cause, duty: Duty) -> Profile {
-    let (mut script, main) = attached(Access::Full);
-    serve(&mut script, main, ACCEPTING, 0, 300);
-    script.exit(main, 300.1);
-    let (child, resource) = (script.thread(main, life[0]), socket(&mut script, "set", duty));
-    script.sleep(child, "start;wait", cause, life[0] + 0.1, life[1]).resource = resource;
-    script.exit(child, life[1] + 0.1);
-    for at in (1..=20).map(|index| f64::from(index) * 10.0) {
-        let thread = script.thread(main, at);
-        script.exit(thread, at + 0.2);
-    }
-    script.load(301.0)
-}
-
-#[test]
-fn a_helper_that_waits_until_the_shutdown_is_no_stalled_connection() {
-    for (life, cause, duty, stalls) in [
-        ([5.0, 300.0], Cause::Condition, Duty::Other, 0),
-        ([5.0, 250.0], Cause::Poll, Duty::Signals, 0),
-        // These end by themselves, come too late, or leave before the last connection.
-        ([5.0, 250.0], Cause::Condition, Duty::Other, 1),
-        ([150.0, 300.0], Cause::Condition, Duty::Other, 1),
-        ([5.0, 150.0], Cause::Poll, Duty::Signals, 1),
-        // This one waits for a backend.
-        ([5.0, 300.0], Cause::Socket, Duty::Outgoing, 1),
-    ] {
-        assert_eq!(
-            found(&beside_connections(life, cause, duty)).len(),
-            stalls,
-            "{life:?} {cause:?}"
-        );
-    }
-}
-
-#[test]
-fn what_a_server_started_before_it_listened_is_no_connection() {
-    let (mut script, main) = attached(Access::Full);
-    for at in (1..20).map(f64::from) {
-        let step = script.process("server", Some(main), at);
-        script.exit(step, at + 0.2);
-    }
-    serve(&mut script, main, ACCEPTING, 20, 100);
-    let profile = script.load(100.0);
-    assert_eq!(Vec::from_iter(profile.serving_loops().iter().map(|it| it.threads.len())), [1]);
-}
-
-#[test]
-fn threads_for_one_connection_each_are_idle_while_there_is_none() {
-    let profile = beside_connections([5.0, 5.5], Cause::Condition, Duty::Other);
-    let rows = loops(&whole(&profile));
-    let row = rows.iter().find(|row| row.threads > 1).unwrap();
-    assert_eq!((row.busy, row.lifetime), (ms(4.6), whole(&profile).elapsed()));
-}
-
-#[test]
-fn a_shutdown_is_named_and_a_thread_that_it_starts_is_no_connection() {
-    let (mut script, main) = attached(Access::Full);
-    serve(&mut script, main, ACCEPTING, 0, 200);
-    for at in (1..20).map(f64::from) {
-        let thread = script.thread(main, at);
-        script.exit(thread, at + 0.2);
-    }
-    let saver = script.thread(main, 200.05);
-    script.compute(saver, "save", 201, 300);
-    script.exit(saver, 300.0);
-    script.sleep(main, "main;pthread_join", Cause::Join, 200.1, 300.0);
-    script.exit(main, 301.0);
-    let profile = script.load(301.0);
-    let shutdown = longest_shutdown(&whole(&profile)).map(|(_, span)| span);
-    assert_eq!((found(&profile), shutdown), (vec![], Some(Span::new(ms(200.0), ms(301.0)))));
-}
-
-#[test]
-fn connections_from_the_backlog_count_though_the_listener_never_sleeps_again() {
-    let (mut script, main) = attached(Access::Full);
-    serve(&mut script, main, ACCEPTING, 0, 1);
-    for index in 1..=20 {
-        let thread = script.thread(main, 1.0 + 0.01 * f64::from(index));
-        script.exit(thread, if index == 7 { 90.0 } else { 1.5 });
-    }
-    script.exit(main, 100.0);
-    assert_eq!(found(&script.load(100.0)).len(), 1);
-}
-
-#[test]
-fn a_master_of_listening_workers_is_a_service_unless_it_may_have_their_client() {
-    for (has_client, cause) in
-        [(false, Cause::Signal), (true, Cause::Signal), (false, Cause::Socket)]
-    {
-        let mut script = Script::new(Access::Full);
-        let main = script.process("server", None, 0.0);
-        script.compute(main, "main;load", 0, 50);
-        let worker = script.process("server", Some(main), 50.0);
-        serve(&mut script, worker, ACCEPTING, 50, 200);
-        if has_client {
-            let client = script.process("server", Some(main), 50.05);
-            let (process, name) =
-                (script.builder.definitions[client].process, script.builder.string("client"));
-            let program = Program { process, time: ms(51.0), name, ..Program::default() };
-            script.builder.definitions.programs.push(program);
-            script.exit(client, 199.0);
-        }
-        script.sleep(main, "main;wait", cause, 50.1, 200.0);
-        script.exit(worker, 200.05);
-        script.exit(main, 200.1);
-        script.outcome.exit_code = Some(0);
-        assert_eq!(is_service(&whole(&script.load(200.1))), !has_client && cause == Cause::Signal);
-    }
-}
-
-#[test]
 fn a_wait_for_ones_turn_at_a_pools_pipe_is_a_visit_only_within_the_same_call() {
     for (lock, stalls) in
         [("main;work;std::take;__new_sem_wait", 0), ("main;work;__new_sem_wait", 1)]
@@ -465,26 +351,6 @@ fn a_stalls_path_leaves_its_thread_only_for_as_long_as_that_waited() {
 }
 
 #[test]
-fn a_masters_wait_for_its_last_workers_is_its_shutdown() {
-    // With a worker left, or long before its own end, the master is still at work.
-    for (second_ends, master_ends, stalls) in [(200, 320, 0), (319, 320, 1), (200, 500, 1)] {
-        let (mut script, master) = attached(Access::Full);
-        let workers = [0.5; 2].map(|at| script.process("server", Some(master), at));
-        for at in (0..200).chain(300..master_ends).map(f64::from) {
-            script.sleep(master, "main;tick;select", Cause::Timer, at + 0.1, at + 1.0);
-        }
-        script.sleep(master, "main;stop;waitpid", Cause::ChildExit, 200.1, 300.0);
-        for (worker, end) in workers.into_iter().zip([200, second_ends]) {
-            serve(&mut script, worker, ACCEPTING, 1, end);
-            script.exit(worker, f64::from(end) + 0.1);
-        }
-        script.exit(master, f64::from(master_ends) + 0.1);
-        let profile = script.load(f64::from(master_ends) + 0.1);
-        assert_eq!(found(&profile).len(), stalls, "{second_ends} {master_ends}");
-    }
-}
-
-#[test]
 fn a_child_that_was_forked_in_a_turn_waits_in_a_loop_of_its_own() {
     let (mut script, main) = attached(Access::Full);
     serve(&mut script, main, POLLING, 0, 200);
@@ -513,4 +379,20 @@ fn a_sleep_in_each_job_is_no_polling_though_two_jobs_may_come_together() {
     let profile = script.load(400.0);
     assert!(profile.graph().loops.of(main).is_empty());
     check(&profile, Metric::Path, &[("job", 135.0), ("next_job", 265.0)]);
+}
+
+#[test]
+fn pools_that_wait_wholly_in_a_library_are_told_apart_by_their_names() {
+    let (mut script, main) = attached(Access::Full);
+    for name in ["pool-1-thread-1", "pool-1-thread-12", "pool-2-thread-1", "Sweeper"] {
+        let (thread, name) = (script.thread(main, 0.0), script.builder.string(name));
+        script.builder.definitions.thread_names.push(ThreadName { thread, time: ms(0.0), name });
+        for at in (0..20).map(f64::from) {
+            script.sleep(thread, "pthread_cond_wait", Cause::Condition, at + 0.1, at + 1.0);
+        }
+    }
+    let profile = script.load(20.0);
+    let mut sizes = Vec::from_iter(profile.serving_loops().iter().map(|it| it.threads.len()));
+    sizes.sort_unstable();
+    assert_eq!(sizes, [1, 1, 2]);
 }

@@ -84,7 +84,8 @@ impl UnseenSleeps<'_> {
         let chains = chains.flat_map(|chain| chain.chunk_by(|_, next| next.link != Link::Visit));
         for chain in chains.filter(|chain| chain.len() > 1) {
             let whole = chain[0].span.around(chain[chain.len() - 1].span);
-            if chain[1..].iter().all(|turn| turn.link == Link::Inside) && !self.are_alike(chain) {
+            let is_inside = chain[1..].iter().all(|turn| turn.link == Link::Inside);
+            if is_inside && (self.point.is_per_connection || !self.are_alike(chain)) {
                 let (first, last) = (chain[0].position, chain[chain.len() - 1].position);
                 turns.all[first] = Turn::joined(&turns.all[first..=last]);
                 joined.push(whole);
@@ -129,10 +130,9 @@ impl UnseenSleeps<'_> {
             gap.sleeps += usize::from(is_at_point || is_unplaced);
             gap.is_seen_visit |= is_at_point && timelines.seen_wait(pause).is_some();
             let is_visit = gap.is_seen_visit && gap.sleeps > 1;
-            if is_visit
-                || pause.kind == PauseKind::Unknown
-                || pause.asleep().length() > LONGEST_BRIEF
-            {
+            let is_long = pause.asleep().length() > LONGEST_BRIEF
+                && (is_at_point || !self.point.is_per_connection);
+            if is_visit || pause.kind == PauseKind::Unknown || is_long {
                 return None;
             }
         }
@@ -162,6 +162,8 @@ impl UnseenSleeps<'_> {
             let are_long = long[at - 1..=at].iter().all(|it| it.span.length() >= cores::SHORTEST);
             long[at].link = match gap {
                 Gap { is_seen_visit: true, .. } => Link::Visit,
+                // Such a thread was never seen to go round a loop.
+                _ if self.point.is_per_connection => Link::Inside,
                 _ if is_rare(gap.call) && self.is_no_chance(long, at, gap, turns) => Link::Inside,
                 Gap { sleeps: 1, .. } if are_long => Link::Doubtful,
                 _ => Link::None,

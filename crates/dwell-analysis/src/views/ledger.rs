@@ -57,13 +57,14 @@ impl Ledger {
         let (sampled, unsampled) = (self.get(Activity::User), self.get(Activity::Unsampled));
         let by_kernel =
             profile.outcome().and_then(|outcome| outcome.user_time.zip(outcome.kernel_time));
+        let accounts = profile.definitions.accounts.iter().filter(|_| profile.is_polled());
+        let by_threads = accounts.map(|it| (it.user_time, it.kernel_time));
+        let by_kernel = by_kernel.or_else(|| by_threads.reduce(|a, b| (a.0 + b.0, a.1 + b.1)));
         let user = match by_kernel {
             Some((user, kernel)) => {
                 sampled
                     + (self.own_cpu().scaled(user.0, (user + kernel).0) - sampled).min(unsampled)
             }
-            // The kernel's share of each thread has been taken out already.
-            None if profile.is_polled() => sampled + unsampled,
             None => sampled + unsampled.scaled(sampled.0, (self.own_cpu() - unsampled).0),
         };
         (user, self.own_cpu() - user)

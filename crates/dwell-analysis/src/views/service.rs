@@ -129,7 +129,14 @@ pub fn cpu_use(selection: &Selection<'_>) -> (u32, Vec<Interval>) {
 }
 
 fn listening_processes(profile: &Profile) -> FxHashSet<ProcessId> {
-    profile.objects.listeners().map(|thread| profile.thread(thread).process).collect()
+    let mut threads = Vec::from_iter(profile.objects.listeners());
+    // One worker's descriptors stand for those of the others in its loop.
+    if !threads.is_empty() {
+        let loops = profile.serving_loops().iter();
+        let loops = loops.filter(|one| one.idle_point.duty == Duty::Listening);
+        threads.extend(loops.flat_map(|one| &one.threads).map(|&(thread, _)| thread));
+    }
+    threads.into_iter().map(|thread| profile.thread(thread).process).collect()
 }
 
 /// The loops whose slow turns keep a client waiting. In a command that ran to its end, only a listener has clients.
@@ -171,7 +178,7 @@ pub fn is_service(selection: &Selection<'_>) -> bool {
     let takes_requests = |one: &&ServingLoop| {
         one.count >= LEAST_TURNS
             && (one.idle_point.is_multiplexing()
-                || one.idle_point.is_per_connection
+                || one.idle_point.serves_in_turn()
                 || one.idle_point.cause == Cause::Socket)
     };
     match own {

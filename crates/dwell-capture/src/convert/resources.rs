@@ -30,7 +30,7 @@ impl Resources {
     pub(super) fn forget_ids(&mut self) {
         let mut duties = std::mem::take(&mut self.duties);
         if duties.len() >= MAX_DUTIES {
-            duties.retain(|_, address| address.duty == Duty::Listening);
+            duties.retain(|_, address| address.duty.listens());
         }
         *self = Self { duties, ..Self::default() };
     }
@@ -87,11 +87,11 @@ impl Resources {
         let (resource, _) = id_of(builder, process, object);
         let before = self.with_far_address.get(&resource);
         // Only a listener that has joined a set since changes what the set is for.
-        if before.is_some_and(|&before| before == Duty::Listening || duty != Duty::Listening) {
+        if before.is_some_and(|&before| before.listens() || !duty.listens()) {
             return;
         }
         self.with_far_address.insert(resource, duty);
-        let is_lasting = matches!(duty, Duty::Listening | Duty::Multiplexing | Duty::Signals);
+        let is_lasting = duty.listens() || matches!(duty, Duty::Multiplexing | Duty::Signals);
         if is_lasting && self.duties.len() < MAX_DUTIES {
             self.duties.insert((process, object.clone()), address.clone());
         }

@@ -19,6 +19,9 @@ use crate::sys;
 /// Scans may take one part in this many of a CPU, after a head start for a program's first channels.
 const REST_PER_SCAN: u32 = 100;
 const HEAD_START: Duration = Duration::from_secs(2);
+/// One scan of a busy machine's connections can use that up, and a listener that is never found makes a server look
+/// like a job. So until one is, this many scans for a new set of descriptors do not rest.
+const EARLY_SCANS: u32 = 8;
 const FIRST_REREADING: Nanos = Nanos::from_millis(250);
 const MAX_REMEMBERED_QUESTIONS: usize = 1 << 16;
 
@@ -65,12 +68,11 @@ impl Peers {
 
     pub(super) fn ask(&mut self, waiter: Task, object: &Object, threads: &Threads, now: Nanos) {
         let generation = threads.generation();
-        let is_channel = matches!(
-            object,
-            Object::Named(ResourceKind::Pipe | ResourceKind::Socket | ResourceKind::EventFd, _)
-                | Object::Descriptors(..)
-                | Object::Epoll(..)
-        );
+        let is_channel = is_set(object)
+            || matches!(
+                object,
+                Object::Named(ResourceKind::Pipe | ResourceKind::Socket | ResourceKind::EventFd, _)
+            );
         let before = self.asked.get(object).copied();
         let is_known = |it: Asked| it.generation == generation && !it.is_stale(object, now);
         if !is_channel || before.is_some_and(is_known) {
@@ -105,15 +107,18 @@ fn answer_all(inbox: &Receiver<Question>, outbox: &Sender<(Task, Fact)>) {
     sys::priority::make_patient();
     let mut processes = Vec::new();
     let mut spent_until = Instant::now();
+    let mut early_scans = EARLY_SCANS;
     while let Ok(first) = inbox.recv() {
         let mut waiters = FxHashMap::default();
-        let mut next = Ok(first);
+        let (mut next, mut is_early) = (Ok(first), false);
         while let Ok(question) = next {
+            let rest = spent_until.saturating_duration_since(Instant::now() + HEAD_START);
+            is_early |= early_scans > 0 && !rest.is_zero() && is_set(&question.object);
             processes = question.processes.unwrap_or(processes);
             waiters.insert(question.object, question.waiter);
-            next = inbox
-                .recv_timeout(spent_until.saturating_duration_since(Instant::now() + HEAD_START));
+            next = inbox.recv_timeout(if is_early { Duration::ZERO } else { rest });
         }
+        early_scans -= u32::from(is_early);
         let cpu_time =
             || sys::nanos_of(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime));
         let before = cpu_time();
@@ -136,9 +141,10 @@ fn answer_all(inbox: &Receiver<Question>, outbox: &Sender<(Task, Fact)>) {
             }
             let address = match object {
                 Object::Named(..) => addresses.pop(),
-                _ => duty_of_set(&members, addresses),
+                _ => duty_of_set(&object, &members, addresses),
             };
             if let Some(address) = address {
+                early_scans = if address.duty.listens() { 0 } else { early_scans };
                 let _ = outbox.send((waiter, Fact::ConnectedTo(Box::new((object, address)))));
             }
         }
@@ -147,21 +153,28 @@ fn answer_all(inbox: &Receiver<Question>, outbox: &Sender<(Task, Fact)>) {
     }
 }
 
+fn is_set(object: &Object) -> bool {
+    matches!(object, Object::Descriptors(..) | Object::Epoll(..))
+}
+
 fn duty_of_set(
+    set: &Object,
     members: &[(ResourceKind, String)],
-    addresses: Vec<FarAddress>,
+    mut addresses: Vec<FarAddress>,
 ) -> Option<FarAddress> {
-    let listening = addresses.into_iter().find(|address| address.duty == Duty::Listening);
+    addresses.retain(|address| address.duty == Duty::Listening);
+    let sockets = members.iter().filter(|(kind, _)| *kind == ResourceKind::Socket).count();
+    // An epoll may get its connections later.
+    let only_accepts = matches!(set, Object::Descriptors(..)) && addresses.len() == sockets;
     let takes_signals = members.iter().any(|(_, name)| name == descriptor::SIGNALFD);
-    listening.or_else(|| {
-        let (words, duty) =
-            match members.iter().filter(|(kind, _)| *kind == ResourceKind::Socket).count() {
-                0 if takes_signals => ("for signals", Duty::Signals),
-                0 | 1 => return None,
-                _ => ("for several sockets", Duty::Multiplexing),
-            };
-        Some(FarAddress { words: words.to_owned(), duty })
-    })
+    let (words, duty) = match (addresses.into_iter().next(), sockets) {
+        (Some(listener), _) if only_accepts => (listener.words, Duty::Accepting),
+        (Some(listener), _) => (listener.words, Duty::Listening),
+        (None, 0) if takes_signals => ("for signals".to_owned(), Duty::Signals),
+        (None, 0 | 1) => return None,
+        (None, _) => ("for several sockets".to_owned(), Duty::Multiplexing),
+    };
+    Some(FarAddress { words, duty })
 }
 
 fn named(task: Task, number: u32) -> Option<(ResourceKind, String)> {

@@ -77,7 +77,9 @@ pub(super) fn look(
     let is_low = (state.stack_pointer | state.program_counter) >> 32 == 0;
     let is_32_bit =
         is_low && state.call.is_some() && agent::is_foreign(task.proc_path("exe").as_os_str());
-    let call = call.filter(|_| !is_32_bit);
+    // So it is with a timed wait that goes on after a stop.
+    let is_hidden = is_32_bit || call.is_some_and(|(call, _)| call == Sysno::restart_syscall);
+    let call = call.filter(|_| !is_hidden);
     sleep.call = call.map(|(call, _)| call);
     sleep.reason = call
         .map(|(call, arguments)| reason::of_call(task, call, arguments, threads, rings))
@@ -89,7 +91,7 @@ pub(super) fn look(
         .then(|| files.read(task, Entry::Wchan).ok().and_then(kernel_wait::parse_wchan));
     let innermost = innermost.flatten();
     let functions = if sleep.kernel.is_empty() { innermost.as_slice() } else { &sleep.kernel };
-    if let Some(function) = functions.first().filter(|_| is_32_bit) {
+    if let Some(function) = functions.first().filter(|_| is_hidden) {
         sleep.reason = kernel_wait::reason_in(function);
     }
     let in_syscall = state.call.is_some() || state.program_counter == 0;

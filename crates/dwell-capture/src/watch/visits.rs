@@ -4,7 +4,7 @@
 //! ones. A breakpoint on that call can. A hit is dear, so a thread gets only a few, from when it may be in a stall.
 
 use dwell_binary::arch::STACK_POINTER;
-use dwell_format::{Cause, Duty, Nanos, Scope, Tid};
+use dwell_format::{Cause, Nanos, Scope, Tid};
 use rustc_hash::FxHashMap;
 
 use super::feed::Feed;
@@ -76,7 +76,7 @@ impl Visits {
 
     pub(super) fn note(&mut self, Observation { task, fact, .. }: &Observation) {
         match fact {
-            Fact::ConnectedTo(far_end) => self.is_of_server |= far_end.1.duty == Duty::Listening,
+            Fact::ConnectedTo(far_end) => self.is_of_server |= far_end.1.duty.listens(),
             Fact::Exited | Fact::Executed(_) => {
                 self.waits.remove(&task.tid);
                 self.watches.remove(&task.tid);

@@ -505,6 +505,8 @@ choices! {
         Accepted = 4,
         /// One that the program made.
         Outgoing = 5,
+        /// A set for `poll` or `select` whose sockets all listen.
+        Accepting = 6,
     }
 
     pub enum LossKind {
@@ -596,6 +598,13 @@ impl Access {
             Self::User => "user",
             Self::Full => "full",
         }
+    }
+}
+
+impl Duty {
+    /// Whether a wait on it ends when a client connects.
+    pub fn listens(self) -> bool {
+        matches!(self, Self::Listening | Self::Accepting)
     }
 }
 

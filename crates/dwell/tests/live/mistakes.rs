@@ -158,13 +158,17 @@ fn a_stop_in_the_midst_of_a_sleep_is_a_stop() {
             &[
                 "sh",
                 "-c",
-                "sleep 0.3 & p=$!; sleep 0.1; kill -STOP $p; sleep 0.3; kill -CONT $p; wait",
+                "sleep 0.8 & p=$!; sleep 0.1; kill -STOP $p; sleep 0.3; kill -CONT $p; wait",
             ],
         );
         let waits = lab.report(&["waits"]);
         let stop =
             waits["places"].as_array().unwrap().iter().find(|place| place["cause"] == "stopped");
         assert_within(30.0, stop.map_or(0.0, |stop| number(&stop["time_ns"])), 3e8, &waits);
+        // The sleep then goes on under the number of `restart_syscall`.
+        let mut places = waits["places"].as_array().unwrap().iter();
+        let other = places.find(|it| it["cause"] == "kernel-wait" && number(&it["time_ns"]) > 1e8);
+        assert_eq!(other, None);
     }
 }
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use dwell_format::{Cause, Duty, Nanos, ThreadId};
 
-use super::{Candidate, IdlePoint, PASSING_RATIO};
+use super::{Candidate, Group, IdlePoint, MOST_COMPARED, PASSING_RATIO};
+use crate::call_paths::CallPath;
 use crate::pause::Pause;
 use crate::timelines::Timelines;
 use crate::turns::LONG_STALL;
@@ -14,11 +15,23 @@ const LEAST_CONNECTIONS: usize = 10;
 /// A thread that is ended or joined at a shutdown exits about when the listener wakes for the last time.
 const SHUTDOWN_SLACK: Nanos = Nanos::from_millis(2);
 
+/// A timer that runs out gives sleeps of nearly one length.
+const TIMED_OUT_SHARE: f64 = 0.9;
+/// Of a thread's, to tell which code it runs.
+const SAMPLES_LOOKED_AT: usize = 8;
+
+/// Threads that may be for one connection each, and are too few to show that by their number.
+pub(super) struct Few {
+    listener: ThreadId,
+    point: IdlePoint,
+    threads: Vec<ThreadId>,
+}
+
 /// They are started again and again, and end without coming back to any wait. Their own `points` are taken away.
 pub(super) fn take(
     timelines: &Timelines,
     points: &mut [Option<Candidate>],
-) -> Vec<(IdlePoint, Vec<ThreadId>)> {
+) -> (Vec<(IdlePoint, Vec<ThreadId>)>, Vec<Few>) {
     let mut started = BTreeMap::<ThreadId, (IdlePoint, Vec<ThreadId>)>::new();
     for thread in timelines.threads.iter().filter(|thread| thread.exit.is_some()) {
         let Some(creator) = timelines.definitions[thread.id].creator else { continue };
@@ -36,9 +49,69 @@ pub(super) fn take(
         drop_shutdown(timelines, listener, point, threads);
         drop_helpers(timelines, points, listener, threads);
     }
-    started.retain(|_, (_, threads)| threads.len() >= LEAST_CONNECTIONS);
+    let few = started.extract_if(.., |_, (_, threads)| threads.len() < LEAST_CONNECTIONS);
+    let few = few.map(|(listener, (point, threads))| Few { listener, point, threads }).collect();
     started.values().flat_map(|(_, threads)| threads).for_each(|it| points[it.index()] = None);
-    started.into_values().collect()
+    (started.into_values().collect(), few)
+}
+
+impl Few {
+    /// Each joins the loop of the lasting connections that run its code. Without such a loop, they get one of their own
+    /// if their listener does nothing else.
+    pub(super) fn settle(
+        self,
+        timelines: &Timelines,
+        groups: &mut [Group],
+    ) -> Option<(IdlePoint, Vec<ThreadId>)> {
+        let mut has_siblings = false;
+        for &thread in &self.threads {
+            let mut compared = groups.iter().take(MOST_COMPARED);
+            let Some(own) = compared.position(|it| self.is_sibling(timelines, thread, it)) else {
+                continue;
+            };
+            groups.iter_mut().for_each(|group| group.threads.retain(|&it| it != thread));
+            groups[own].threads.push(thread);
+            has_siblings = true;
+        }
+        (!has_siblings && self.are_all_its_work(timelines)).then_some(())?;
+        groups.iter_mut().for_each(|group| group.threads.retain(|it| !self.threads.contains(it)));
+        Some((self.point, self.threads))
+    }
+
+    fn is_sibling(&self, timelines: &Timelines, thread: ThreadId, group: &Group) -> bool {
+        let (own, paths, point) =
+            (timelines.thread(thread), timelines.symbols.call_paths(), &group.point);
+        let waits = own.sleeps().filter_map(|sleep| Some(timelines.seen_wait(sleep)?.stack));
+        let samples = own.some_samples_in(own.life, SAMPLES_LOOKED_AT).map(|it| it.stack);
+        let mut stacks = waits.take(SAMPLES_LOOKED_AT).chain(samples);
+        let reads_client = point.duty == Duty::Accepted
+            || (point.cause, point.duty) == (Cause::Socket, Duty::Other);
+        // A forked child has the listener's callers too.
+        let inherited = paths.depth(paths.common(self.point.site, point.site));
+        let is_same_code = |stack| {
+            let path = timelines.symbols.call_path(stack);
+            paths.depth(paths.common(path, point.site)) > inherited
+                && (reads_client || group.has_work_like(timelines, path))
+        };
+        let Some(&first) = group.threads.first() else { return false };
+        // Where a library has the loop, the program's own code has nothing to compare.
+        let is_in_library =
+            point.site == CallPath::default() && timelines.thread(first).process == own.process;
+        group.most_visits >= PASSING_RATIO
+            && point.duty != Duty::Listening
+            && (is_in_library && reads_client || stacks.any(is_same_code))
+    }
+
+    /// Whether the listener has no connections of its own, and is hardly woken but for their births and their ends.
+    fn are_all_its_work(&self, timelines: &Timelines) -> bool {
+        let listener = timelines.thread(self.listener);
+        let visits = listener.sleeps().filter(|sleep| self.point.has(timelines, sleep));
+        let lengths = Vec::from_iter(visits.map(|sleep| sleep.asleep().length()));
+        let longest = lengths.iter().max().copied().unwrap_or_default();
+        let woken = lengths.iter().filter(|it| it.share_of(longest) < TIMED_OUT_SHARE).count();
+        // The recording cuts the first visit and the last.
+        self.point.only_accepts && !self.threads.is_empty() && woken <= 2 * self.threads.len() + 2
+    }
 }
 
 /// Those that follow the listener's last visit, unless they are most. It has then taken them from its backlog.

@@ -40,6 +40,8 @@ pub(crate) struct IdlePoint {
     pub(crate) stack: StackId,
     /// Its threads are started for one connection each, by the thread that waits here.
     pub(crate) is_per_connection: bool,
+    /// Whether it only ever waits for listening sockets, and never for a connection beside them.
+    only_accepts: bool,
     /// The outermost caller that does hardly any work. Any wait for input beneath it is for work too.
     branch: CallPath,
 }
@@ -57,6 +59,15 @@ impl IdlePoint {
                     && may_be_for_work(timelines, wait)
                     && timelines.symbols.call_paths().is_under(path, self.branch)
         })
+    }
+
+    /// Takes in what another wait here was for.
+    fn meet(&mut self, duty: Duty, only_accepts: bool) {
+        self.duty = if duty == Duty::Other { self.duty } else { duty };
+        self.only_accepts = match self.cause {
+            Cause::Socket => self.duty == Duty::Listening,
+            _ => self.only_accepts && only_accepts,
+        };
     }
 
     /// In some pools one thread waits for input, and the others for their turn to do so, in the same call to a library.
@@ -78,7 +89,7 @@ impl IdlePoint {
             matches!(wait.cause, Cause::Socket | Cause::Poll) && may_be_for_work(timelines, wait)
         };
         match timelines.objects.duty_of(wait) {
-            Duty::Listening => true,
+            Duty::Listening | Duty::Accepting => true,
             Duty::Accepted => !self.is_multiplexing() && is_input(),
             Duty::Other | Duty::Multiplexing | Duty::Signals | Duty::Outgoing => false,
         }
@@ -86,7 +97,7 @@ impl IdlePoint {
 
     /// Whether its threads take connections and then read from them, so that any socket may be a client's.
     pub(crate) fn serves_in_turn(&self) -> bool {
-        self.is_per_connection || (self.duty, self.cause) == (Duty::Listening, Cause::Socket)
+        self.is_per_connection || self.only_accepts
     }
 
     /// Whether a thread with this stack is in the call that it waits in.
@@ -106,7 +117,7 @@ impl IdlePoint {
     }
 
     pub(crate) fn is_multiplexing(&self) -> bool {
-        !self.is_per_connection
+        !self.serves_in_turn()
             && self.cause == Cause::Poll
             && matches!(self.duty, Duty::Listening | Duty::Multiplexing)
     }
@@ -138,15 +149,17 @@ fn of_thread(timelines: &Timelines, thread: &Timeline) -> Option<Candidate> {
         let wait = timelines.known_wait(sleep).filter(|wait| may_be_for_work(timelines, wait));
         let Some(wait @ &SeenWait { stack, cause, .. }) = wait else { continue };
         let (site, duty) = (timelines.symbols.call_path(stack), timelines.objects.duty_of(wait));
+        let only_accepts = wait.object.is_some_and(|it| timelines.objects.get(it).only_accepts);
+        let (is_per_connection, branch) = (false, site);
         let one = candidates.entry((site, cause)).or_insert(Candidate {
-            point: IdlePoint { site, cause, duty, stack, is_per_connection: false, branch: site },
+            point: IdlePoint { site, cause, duty, stack, is_per_connection, only_accepts, branch },
             visits: 0,
             time: Nanos::ZERO,
             span: sleep.asleep(),
         });
         (one.visits, one.time, one.span.end) =
             (one.visits + 1, one.time + sleep.length(), sleep.end);
-        one.point.duty = if duty == Duty::Other { one.point.duty } else { duty };
+        one.point.meet(duty, only_accepts);
     }
     // A stack that is cut seems shallower than it is.
     let is_whole = |one: &Candidate| !timelines.symbols.ending(one.point.stack).is_cut();
@@ -212,6 +225,14 @@ impl Group {
         self.work.iter().filter(|&&path| paths.is_under(path, outer)).count()
     }
 
+    /// Whether `path` leaves its loop by a call that has a good part of its work.
+    fn has_work_like(&self, timelines: &Timelines, path: CallPath) -> bool {
+        let paths = timelines.symbols.call_paths();
+        let common = paths.common(self.point.site, path);
+        let call = paths.call_from(common, path).filter(|_| common != CallPath::default());
+        call.is_some_and(|call| self.work_under(timelines, call) * WORK_ONE_IN > self.work.len())
+    }
+
     /// Whether `other` lies inside this one's work. A connection that is seen only in a wait for a lock has that for
     /// its outermost wait, and its siblings show where it would wait for its client.
     fn encloses(&self, timelines: &Timelines, other: &Self) -> bool {
@@ -222,16 +243,18 @@ impl Group {
             own.creator.filter(|&by| timelines.definitions[by].process != own.process)
         });
         let (paths, other) = (timelines.symbols.call_paths(), &other.point);
-        let common = paths.common(self.point.site, other.site);
         paths.depth(self.point.site) < paths.depth(other.site)
             && !is_own_loop
             && other.duty != Duty::Listening
-            && common != CallPath::default()
-            && paths.call_from(common, other.site).is_some_and(|call| {
-                self.work_under(timelines, call) * WORK_ONE_IN > self.work.len()
-            })
+            && self.has_work_like(timelines, other.site)
             && parent.is_none_or(|parent| !self.threads.contains(&parent))
     }
+}
+
+/// What lies before and after the last number in a thread's name.
+fn without_number(name: &str) -> (&str, &str) {
+    let (before, after) = name.rsplit_once(|it: char| it.is_ascii_digit()).unwrap_or((name, ""));
+    (before.trim_end_matches(|it: char| it.is_ascii_digit()), after)
 }
 
 /// Each with its threads.
@@ -240,15 +263,25 @@ pub(super) fn find(timelines: &Timelines) -> Vec<(IdlePoint, Vec<ThreadId>)> {
         of_thread(timelines, thread).filter(|_| !timelines.is_housekeeper(thread.id))
     });
     let (mut groups, mut points) = (BTreeMap::<_, Group>::new(), points);
-    let per_connection = connections::take(timelines, &mut points);
+    let (mut per_connection, few) = connections::take(timelines, &mut points);
     for (thread, point) in timelines.threads.iter().zip(points) {
         let Some(Candidate { point, visits, .. }) = point else { continue };
-        let program = thread.epoch_at(Nanos::MAX).and_then(|epoch| epoch.process_name);
+        let epoch = thread.epoch_at(Nanos::MAX);
+        let program = epoch.and_then(|epoch| epoch.process_name);
+        // Waits that lie wholly in libraries have one site, and only the threads' names tell the pools apart.
+        let name =
+            epoch.and_then(|it| it.thread_name).filter(|_| point.site == CallPath::default());
+        let pool = name.map(|name| without_number(timelines.text(name)));
         let new = || Group { point, threads: Vec::new(), most_visits: 0, work: Vec::new() };
-        let group = groups.entry((point.site, point.cause, program)).or_insert_with(new);
+        let group = groups.entry((point.site, point.cause, program, pool)).or_insert_with(new);
         group.threads.push(thread.id);
         group.most_visits = group.most_visits.max(visits);
-        group.point.duty = if point.duty == Duty::Other { group.point.duty } else { point.duty };
+        // The recorder may not have learnt what each thread's descriptors are.
+        match (group.point.duty, point.duty) {
+            (_, Duty::Other) => {}
+            (Duty::Other, _) => group.point = point,
+            (_, duty) => group.point.meet(duty, point.only_accepts),
+        }
     }
     let mut groups = Vec::from_iter(groups.into_values());
     groups.iter_mut().for_each(|group| group.sample(timelines));
@@ -262,6 +295,7 @@ pub(super) fn find(timelines: &Timelines) -> Vec<(IdlePoint, Vec<ThreadId>)> {
             groups[outer].threads.extend(threads);
         }
     }
+    per_connection.extend(few.into_iter().filter_map(|it| it.settle(timelines, &mut groups)));
     groups.retain(|group| !group.threads.is_empty());
     groups.into_iter().map(|group| (group.point, group.threads)).chain(per_connection).collect()
 }

@@ -144,7 +144,7 @@ impl<W: Write> SegmentWriter<W> {
             let id = row.resource.0;
             let known = self.catalog.resources.get_mut(&id);
             if let Some(known) = known.filter(|it| {
-                it.name.is_none() || row.duty == Duty::Listening && it.name.as_ref() != Some(row)
+                it.name.is_none() || row.duty.listens() && it.name.as_ref() != Some(row)
             }) {
                 known.name = Some(row.clone());
                 self.describe(IdKind::Resource, id, |all| &mut all.resource_names, from_ref(row))?;
