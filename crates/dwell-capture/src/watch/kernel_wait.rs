@@ -132,6 +132,14 @@ pub(super) fn reason_in(function: &str) -> Reason {
     reason
 }
 
+/// Only a futex, a `poll` and a sleep go on through `restart_syscall`, and `/proc` hides the sleep's functions.
+pub(super) fn resumed_in(function: &str) -> Reason {
+    match reason_in(function) {
+        Reason { cause: Cause::Kernel, .. } => Reason { cause: Cause::Timer, ..Reason::default() },
+        known => known,
+    }
+}
+
 fn starts_with_any(function: &str, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| function.starts_with(prefix))
 }

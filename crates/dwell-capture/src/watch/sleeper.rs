@@ -78,8 +78,8 @@ pub(super) fn look(
     let is_32_bit =
         is_low && state.call.is_some() && agent::is_foreign(task.proc_path("exe").as_os_str());
     // So it is with a timed wait that goes on after a stop.
-    let is_hidden = is_32_bit || call.is_some_and(|(call, _)| call == Sysno::restart_syscall);
-    let call = call.filter(|_| !is_hidden);
+    let is_resumed = !is_32_bit && call.is_some_and(|(call, _)| call == Sysno::restart_syscall);
+    let call = call.filter(|_| !is_32_bit && !is_resumed);
     sleep.call = call.map(|(call, _)| call);
     sleep.reason = call
         .map(|(call, arguments)| reason::of_call(task, call, arguments, threads, rings))
@@ -91,8 +91,10 @@ pub(super) fn look(
         .then(|| files.read(task, Entry::Wchan).ok().and_then(kernel_wait::parse_wchan));
     let innermost = innermost.flatten();
     let functions = if sleep.kernel.is_empty() { innermost.as_slice() } else { &sleep.kernel };
-    if let Some(function) = functions.first().filter(|_| is_hidden) {
-        sleep.reason = kernel_wait::reason_in(function);
+    match functions.first() {
+        Some(function) if is_32_bit => sleep.reason = kernel_wait::reason_in(function),
+        Some(function) if is_resumed => sleep.reason = kernel_wait::resumed_in(function),
+        _ => {}
     }
     let in_syscall = state.call.is_some() || state.program_counter == 0;
     kernel_wait::refine(&mut sleep.reason, functions, sleep.call, in_syscall);
