@@ -6,6 +6,7 @@ import java.util.List;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Executors;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
 import java.util.concurrent.locks.ReentrantLock;
 
 /** Java that times its own steps, and prints "NAME NANOSECONDS" lines. */
@@ -110,6 +111,8 @@ public class Machine {
             case "steps" -> {
                 for (int count = 0; count < 20000; count++) recurse(100, 0);
                 time("größe", Machine::größe);
+                // A ForkJoinPool leaves its workers such a blocker.
+                LockSupport.setCurrentBlocker(MONITOR);
                 time("recurse", () -> recurse(100, 200));
             }
             case "monitor" -> contend(Machine::holdMonitor);

@@ -102,18 +102,20 @@ impl Locks {
             return waiting(Cause::Condition, named(monitor, self.monitor_name(classes, monitor)));
         }
         let object = self.objects.behind_handle(memory, record, layout.thread.object)?;
-        if let Some(blocker) = self.objects.follow(classes, object, "parkBlocker") {
-            let class = classes.name_of(self.objects.class_of(memory, blocker)?)?;
-            let listed = LOCKS.iter().find(|(name, _)| class.split('$').next() == Some(name));
-            let owner = self.objects.follow(classes, blocker, "exclusiveOwnerThread");
-            let cause = listed.map(|&(_, cause)| cause).or(owner.map(|_| Cause::Mutex));
-            let number = cause.map_or(blocker, |_| self.number(process, thread, blocker));
-            return waiting(cause.unwrap_or(Cause::Condition), named(number, short_name(&class)));
-        }
         // Since 19, the status is in an object of its own.
         let holder = self.objects.follow(classes, object, "holder").unwrap_or(object);
-        let status = memory.read(self.objects.field(classes, holder, "threadStatus")?, 4);
-        waiting(Cause::Timer, None).filter(|_| u32_in(&status, 0) == Some(SLEEPING))
+        let status = self.objects.field(classes, holder, "threadStatus");
+        // This comes first, since a ForkJoinPool's worker keeps its blocker while it works.
+        if status.and_then(|at| u32_in(&memory.read(at, 4), 0)) == Some(SLEEPING) {
+            return waiting(Cause::Timer, None);
+        }
+        let blocker = self.objects.follow(classes, object, "parkBlocker")?;
+        let class = classes.name_of(self.objects.class_of(memory, blocker)?)?;
+        let listed = LOCKS.iter().find(|(name, _)| class.split('$').next() == Some(name));
+        let owner = self.objects.follow(classes, blocker, "exclusiveOwnerThread");
+        let cause = listed.map(|&(_, cause)| cause).or(owner.map(|_| Cause::Mutex));
+        let number = cause.map_or(blocker, |_| self.number(process, thread, blocker));
+        waiting(cause.unwrap_or(Cause::Condition), named(number, short_name(&class)))
     }
 
     fn monitor_name(&self, classes: Classes<'_>, monitor: u64) -> String {

@@ -133,7 +133,6 @@ fn activity(cause: &Cause) -> &'static str {
     match cause.cause {
         _ if cause.idle => "waiting for work",
         "unexplained" => "stretches that dwell could not follow",
-        _ if !cause.explained => "waits that dwell could not trace",
         "user" => "computing",
         "unsampled" => "running code that no sample shows",
         "kernel" => "the kernel's work for calls and page faults",
@@ -153,6 +152,7 @@ fn activity(cause: &Cause) -> &'static str {
         "pipe" => "waiting on a pipe",
         "terminal" => "waiting on the terminal",
         "stopped" => "being stopped",
+        _ if !cause.explained => "waits that dwell could not trace",
         _ => "waiting",
     }
 }
