@@ -165,6 +165,18 @@ pub(crate) struct Epoch {
     pub(crate) command_line: Option<StringId>,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Share {
+    pub(crate) part: Nanos,
+    pub(crate) whole: Nanos,
+}
+
+impl Share {
+    pub(crate) fn of(self, time: Nanos) -> Nanos {
+        time.scaled(self.part.0, self.whole.0)
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Timeline {
     pub(crate) id: ThreadId,
@@ -192,6 +204,8 @@ pub(crate) struct Timeline {
     pub(crate) marks: Vec<Mark>,
     pub(crate) faults: Vec<Fault>,
     pub(crate) migrations: u64,
+    /// At the `basic` level: the kernel's share of its running time, where nothing says when that was.
+    pub(crate) unplaced_kernel: Share,
 }
 
 #[derive(Clone, Copy, Debug)]

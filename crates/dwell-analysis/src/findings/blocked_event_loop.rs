@@ -14,7 +14,12 @@ pub(super) const KIND: Kind = Kind {
     name: "blocked-event-loop",
     least_share: 0.0,
     cost_lies_in: Costly::Other,
-    blind_spot: |_| None,
+    blind_spot: |context| {
+        let mut loops = service::with_clients(context.profile).into_iter();
+        let is_open =
+            |it: &ServingLoop| it.idle_point.may_be_event_loop() && in_loop(context, it).is_some();
+        loops.any(is_open).then_some("a loop that polls only listeners may serve in turn")
+    },
     find,
 };
 

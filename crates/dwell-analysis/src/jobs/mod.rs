@@ -32,7 +32,7 @@ pub(crate) fn pools(timelines: &Timelines, executions: &Executions) -> Vec<Pool>
         let is_namesake = |&other: &usize| {
             runners[other].is_some() && executions[other].program == executions[at].program
         };
-        // One that is told to use fewer slots than the rest of the build has a pool of its own.
+        // One that is told to use fewer slots than the rest of the build may use has a pool of its own.
         let shares_slots = |pair: &&[usize]| {
             let outer = runners[tops[pair[1]]].as_ref().and_then(|top| top.stated_slots);
             let own = executions[at].command(timelines).slots_option().flatten();

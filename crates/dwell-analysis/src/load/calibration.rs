@@ -13,7 +13,7 @@ use tiny_sort::stable::sort_by_key;
 
 use crate::pause::{Pause, PauseKind};
 use crate::profile::ComparableCpu;
-use crate::timeline::{Activity, Charge, Claim, Placeholder, Timeline};
+use crate::timeline::{Activity, Charge, Claim, Placeholder, Share, Timeline};
 
 /// More than this is no switch, but work that was not seen.
 const MAX_SWITCH_COST: Nanos = Nanos::from_micros(200);
@@ -21,18 +21,6 @@ const MAX_SWITCH_COST: Nanos = Nanos::from_micros(200);
 const MAX_UNWATCHED_TEARDOWN: Nanos = Nanos::from_micros(250);
 /// How much more it takes to end a process than a thread.
 const PROCESS_EXIT_WEIGHT: u64 = 8;
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Share {
-    part: Nanos,
-    whole: Nanos,
-}
-
-impl Share {
-    pub(super) fn of(self, time: Nanos) -> Nanos {
-        time.scaled(self.part.0, self.whole.0)
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Correction {

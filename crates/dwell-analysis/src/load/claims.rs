@@ -18,7 +18,7 @@ use crate::clock::Clock;
 use crate::pause::{Pause, PauseKind};
 use crate::symbols::Symbols;
 use crate::tally::Tally;
-use crate::timeline::{Activity, Charge, Claim, CpuSample, Placeholder, Timeline};
+use crate::timeline::{Activity, Charge, Claim, CpuSample, Placeholder, Share, Timeline};
 use crate::{spans, system_code};
 
 /// A few of the kernel's ticks.
@@ -84,6 +84,17 @@ impl<'a> Sampling<'a> {
         last_parts.chain(before_births).sum()
     }
 
+    /// The kernel's total does not say when a thread ran there. Without samples, any place for it would be made up,
+    /// unless the thread is too brief for that to matter, or was hardly anywhere else.
+    pub(super) fn unplaced_kernel(&self, timeline: &Timeline, correction: &Correction) -> Share {
+        let Share { part, whole } = correction.kernel_share;
+        let is_unplaced = self.setup.access == Some(Access::Basic)
+            && timeline.samples.is_empty()
+            && timeline.running_in(timeline.life) > BRIEF_RUN
+            && part.share_of(whole) < NEARLY_ALL;
+        if is_unplaced { correction.kernel_share } else { Share::default() }
+    }
+
     pub(super) fn claims(
         &self,
         timeline: &Timeline,
@@ -136,8 +147,8 @@ impl<'a> Sampling<'a> {
                 Some(running - ticked - stolen - cut_off)
             }
             // A thread may have had no timer, so only the kernel's own figure says that it ran there.
-            Some(Access::Basic) => Some(correction.kernel_share.of(running).min(unclaimed))
-                .map(|time| if can_be_placed(timeline, time) { time } else { Nanos::ZERO }),
+            Some(Access::Basic) if timeline.unplaced_kernel.part > Nanos::ZERO => Some(Nanos::ZERO),
+            Some(Access::Basic) => Some(correction.kernel_share.of(running).min(unclaimed)),
             _ => None,
         };
         let (hides_kernel, mut in_kernel) = (in_kernel.is_some(), in_kernel.unwrap_or_default());
@@ -183,15 +194,6 @@ impl<'a> Sampling<'a> {
         }
         claims
     }
-}
-
-/// The kernel's total does not say when a thread ran there. Without samples, any place for it would be made up,
-/// unless the thread is too brief for that to matter, or was hardly anywhere else.
-fn can_be_placed(timeline: &Timeline, in_kernel: Nanos) -> bool {
-    let running = timeline.running_in(timeline.life);
-    !timeline.samples.is_empty()
-        || running <= BRIEF_RUN
-        || in_kernel.share_of(running) >= NEARLY_ALL
 }
 
 /// Converts between times and amounts of running time. It only moves forwards.

@@ -108,6 +108,7 @@ impl<'a> Builder<'a> {
         if is_live || sampling.setup.sampler == Sampler::Clock {
             let cut_off = sampling.cut_off(&timeline, &running_by_cpu, births);
             let cpus = running_by_cpu.len() as u64;
+            timeline.unplaced_kernel = sampling.unplaced_kernel(&timeline, &correction);
             timeline.claims = sampling.claims(&timeline, ticks, cpus, cut_off, &correction).into();
             kernel_callers::infer(&mut timeline, &self.waits, sampling.symbols);
         }

@@ -395,6 +395,7 @@ fn a_total_of_kernel_time_gets_no_place_in_a_thread_without_samples() {
             placed +=
                 if slice.activity == Activity::Kernel { slice.span.length() } else { Nanos::ZERO };
         });
-        assert_eq!(placed, ms(expected));
+        let (_, in_all) = Ledger::of(&whole(&profile)).unwrap().user_and_kernel(&profile);
+        assert_eq!((placed, in_all), (ms(expected), ms(in_kernel)));
     }
 }

@@ -3,7 +3,7 @@
 use dwell_format::*;
 
 use super::script::{Script, ms, whole};
-use super::turns::{ACCEPTING, POLLING, attached, descriptors, found, kinds, serve, socket};
+use super::turns::{ACCEPTING, attached, descriptors, found, kinds, serve, socket};
 use crate::Profile;
 use crate::views::service::{is_service, longest_shutdown, loops};
 
@@ -193,13 +193,35 @@ fn a_brief_connection_joins_the_loop_of_the_lasting_ones() {
 }
 
 #[test]
-fn a_thread_that_a_busy_listener_starts_once_is_no_connection() {
+fn a_thread_is_no_connection_if_its_listener_serves_others_or_only_timed_out() {
+    for (timeout, stalls) in [(None, 0), (Some(ms(49.8)), 0), (Some(ms(1000.0)), 1)] {
+        let (mut script, main) = attached(Access::Full);
+        let port = socket(&mut script, "listener", Duty::Listening);
+        let (one, two) = ([0.0, 50.0, 150.0], [0.0, 50.0, 100.0, 150.0]);
+        let turns = if timeout.is_some() { &one[..] } else { &two[..] };
+        for pair in turns.windows(2) {
+            let wait = script.sleep(main, "main;poll", Cause::Poll, pair[0] + 0.1, pair[1] - 0.1);
+            (wait.resource, wait.timeout) = (port, timeout);
+        }
+        let child = script.thread(main, 50.0);
+        script.compute(child, "start;work", 51, 140);
+        script.exit(child, 140.0);
+        assert_eq!(found(&script.load(149.9)).len(), stalls, "{timeout:?}");
+    }
+}
+
+#[test]
+fn a_loop_goes_on_after_a_thread_of_its_own_has_stopped_listening() {
     let (mut script, main) = attached(Access::Full);
-    serve(&mut script, main, POLLING, 0, 200);
-    let saver = script.thread(main, 50.05);
-    script.compute(saver, "start;save", 51, 150);
-    script.exit(saver, 150.0);
-    assert_eq!(found(&script.load(200.0)), []);
+    let admin = script.thread(main, 0.5);
+    serve(&mut script, admin, ACCEPTING, 1, 200);
+    script.exit(admin, 200.1);
+    for at in (0..220).chain(300..320).map(f64::from) {
+        script.sleep(main, "main;next_job", Cause::Condition, at + 0.1, at + 1.0);
+    }
+    script.compute(main, "main;scan", 220, 300);
+    script.exit(main, 320.1);
+    assert_eq!(found(&script.load(320.1)), [("scan".into(), ms(80.1))]);
 }
 
 #[test]

@@ -56,7 +56,7 @@ pub(super) fn serve(
     }
 }
 
-pub(super) const POLLING: (&str, Cause) = ("main;run;epoll_wait", Cause::Poll);
+const POLLING: (&str, Cause) = ("main;run;epoll_wait", Cause::Poll);
 pub(super) const ACCEPTING: (&str, Cause) = ("main;accept", Cause::Socket);
 
 pub(super) fn found(profile: &Profile) -> Vec<(String, Nanos)> {

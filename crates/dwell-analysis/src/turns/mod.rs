@@ -12,7 +12,7 @@ mod turn;
 mod unseen_sleeps;
 mod visits;
 
-use dwell_format::{Duty, Nanos, Span, ThreadId};
+use dwell_format::{Cause, Duty, Nanos, Span, ThreadId};
 use rustc_hash::FxHashMap;
 
 use crate::parallel;
@@ -76,7 +76,9 @@ pub(crate) fn loops(timelines: &Timelines) -> Vec<ServingLoop> {
     let of_group = |(idle_point, threads): (IdlePoint, Vec<ThreadId>)| {
         let threads = parallel::map(threads, |thread| {
             let (span, is_for_work) = served(thread);
-            let dismissal = dismissals.get(&thread).filter(|_| idle_point.duty != Duty::Listening);
+            let dismissal = dismissals.get(&thread).filter(|_| {
+                idle_point.duty != Duty::Listening && idle_point.cause != Cause::Socket
+            });
             let served = Served { span, is_for_work, dismissal: dismissal.copied() };
             (thread, Turns::new(timelines, thread, &idle_point, served))
         });
@@ -88,7 +90,7 @@ pub(crate) fn loops(timelines: &Timelines) -> Vec<ServingLoop> {
     groups.into_iter().map(of_group).collect()
 }
 
-/// For each thread that started listening workers, when the last of them stopped waiting for good.
+/// For each thread that forked listening workers, when the last of them stopped waiting for good.
 fn dismissals(
     timelines: &Timelines,
     groups: &[(IdlePoint, Vec<ThreadId>)],
@@ -99,8 +101,10 @@ fn dismissals(
             let Some(master) = timelines.definitions[worker].creator else { continue };
             let worker = timelines.thread(worker);
             let is_visit = |it: &&Pause| it.is_sleep() && point.has(timelines, it);
-            // What executes another program is no worker, and its parent has a life of its own.
-            let exit = worker.exit.filter(|_| worker.epochs.len() == 1);
+            // Whoever starts a thread or another program that listens has a life of its own.
+            let is_forked =
+                worker.process != timelines.thread(master).process && worker.epochs.len() == 1;
+            let exit = worker.exit.filter(|_| is_forked);
             let last = exit.and_then(|_| worker.pauses.iter().rfind(is_visit));
             let end: &mut Nanos = ends.entry(master).or_default();
             *end = last.map_or(Nanos::MAX, |visit| visit.end).max(*end);

@@ -5,10 +5,14 @@ use dwell_format::Nanos;
 use crate::no_such_data::NoSuchData;
 use crate::profile::Profile;
 use crate::selection::Selection;
-use crate::timeline::Activity;
+use crate::timeline::{Activity, Timeline};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Ledger([Nanos; Activity::COUNT]);
+pub struct Ledger {
+    times: [Nanos; Activity::COUNT],
+    /// The part of the unsampled time that its threads' totals put in the kernel.
+    unplaced_kernel: Nanos,
+}
 
 impl Ledger {
     pub fn of(selection: &Selection<'_>) -> Result<Self, NoSuchData> {
@@ -23,19 +27,25 @@ impl Ledger {
     }
 
     pub(super) fn by_window(selection: &Selection<'_>) -> impl Iterator<Item = Self> {
-        selection.time_by_activity().iter().copied().map(Self)
+        selection.time_by_activity().iter().zip(&selection.windows).map(|(&times, window)| {
+            let share = selection.profile.thread(window.thread).unplaced_kernel;
+            Self { times, unplaced_kernel: share.of(times[Activity::Unsampled as usize]) }
+        })
     }
 
-    pub(crate) fn add(&mut self, activity: Activity, time: Nanos) {
-        self.0[activity as usize] += time;
+    pub(crate) fn add(&mut self, thread: &Timeline, activity: Activity, time: Nanos) {
+        self.times[activity as usize] += time;
+        if activity == Activity::Unsampled {
+            self.unplaced_kernel += thread.unplaced_kernel.of(time);
+        }
     }
 
     pub fn get(&self, activity: Activity) -> Nanos {
-        self.0[activity as usize]
+        self.times[activity as usize]
     }
 
     pub fn total(&self) -> Nanos {
-        self.0.into_iter().sum()
+        self.times.into_iter().sum()
     }
 
     pub fn runnable(&self) -> Nanos {
@@ -54,17 +64,17 @@ impl Ledger {
     /// The program's own CPU time as user and kernel time. No sample says which the unsampled part was, so it is split
     /// as the kernel's own totals suggest.
     pub fn user_and_kernel(&self, profile: &Profile) -> (Nanos, Nanos) {
-        let (sampled, unsampled) = (self.get(Activity::User), self.get(Activity::Unsampled));
+        let (sampled, unsampled) =
+            (self.get(Activity::User), self.get(Activity::Unsampled) - self.unplaced_kernel);
         let by_kernel =
             profile.outcome().and_then(|outcome| outcome.user_time.zip(outcome.kernel_time));
-        let accounts = profile.definitions.accounts.iter().filter(|_| profile.is_polled());
-        let by_threads = accounts.map(|it| (it.user_time, it.kernel_time));
-        let by_kernel = by_kernel.or_else(|| by_threads.reduce(|a, b| (a.0 + b.0, a.1 + b.1)));
         let user = match by_kernel {
             Some((user, kernel)) => {
                 sampled
                     + (self.own_cpu().scaled(user.0, (user + kernel).0) - sampled).min(unsampled)
             }
+            // The kernel's share of each thread has been taken out already.
+            None if profile.is_polled() => sampled + unsampled,
             None => sampled + unsampled.scaled(sampled.0, (self.own_cpu() - unsampled).0),
         };
         (user, self.own_cpu() - user)
@@ -73,6 +83,7 @@ impl Ledger {
 
 impl std::ops::AddAssign for Ledger {
     fn add_assign(&mut self, other: Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(sum, time)| *sum += time);
+        self.times.iter_mut().zip(other.times).for_each(|(sum, time)| *sum += time);
+        self.unplaced_kernel += other.unplaced_kernel;
     }
 }

@@ -65,7 +65,11 @@ pub fn tree<'a>(selection: &Selection<'a>) -> Result<PhaseTree<'a>, NoSuchData> 
         for (span, node) in phases.stretches(window.thread, window.span) {
             profile.slices(window.thread, span, |slice| {
                 if selection.is_in_focus(slice.charge) {
-                    sums[node].ledger.add(slice.activity, slice.span.length());
+                    sums[node].ledger.add(
+                        profile.thread(window.thread),
+                        slice.activity,
+                        slice.span.length(),
+                    );
                 }
             });
         }

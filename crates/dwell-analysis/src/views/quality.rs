@@ -29,6 +29,8 @@ pub struct Quality {
     pub unseen_heaps: Vec<(Unseen, String)>,
     /// At the `basic` level: the programs that used more CPU time in user mode than their samples stand for.
     pub without_samples: Vec<String>,
+    /// At the `basic` level: the unsampled time that the threads' totals put in the kernel.
+    pub unplaced_kernel: Nanos,
     pub blocked: Nanos,
     /// The blocked time whose stack reaches its thread's entry, and the part of that from stand-ins.
     pub blocked_complete: Nanos,
@@ -100,6 +102,12 @@ fn without_samples(profile: &Profile) -> Vec<String> {
     ))
 }
 
+fn unplaced_kernel(selection: &Selection<'_>) -> Nanos {
+    let threads = selection.windows.iter().map(|it| (selection.profile.thread(it.thread), it.span));
+    let lacking = threads.filter(|(thread, _)| thread.unplaced_kernel.part > Nanos::ZERO);
+    lacking.map(|(thread, span)| thread.unplaced_kernel.of(thread.running_in(span))).sum()
+}
+
 impl Quality {
     /// Only what is known without going through the timelines.
     pub fn at_a_glance(selection: &Selection<'_>) -> Self {
@@ -133,6 +141,7 @@ impl Quality {
             samples: endings.iter().map(|&(_, count)| count).sum(),
             endings: endings.clone(),
             lost_time: spans::length(&gaps),
+            unplaced_kernel: unplaced_kernel(selection),
             lost_scheduling: lost(LossKind::Scheduling),
             lost_samples: lost(LossKind::Samples),
             lost_syscalls: lost(LossKind::Syscalls),

@@ -164,7 +164,7 @@ fn duty_of_set(
 ) -> Option<FarAddress> {
     addresses.retain(|address| address.duty == Duty::Listening);
     let sockets = members.iter().filter(|(kind, _)| *kind == ResourceKind::Socket).count();
-    // An epoll may get its connections later.
+    // An epoll stays the same object as connections join it, and the other sets do not.
     let only_accepts = matches!(set, Object::Descriptors(..)) && addresses.len() == sockets;
     let takes_signals = members.iter().any(|(_, name)| name == descriptor::SIGNALFD);
     let (words, duty) = match (addresses.into_iter().next(), sockets) {

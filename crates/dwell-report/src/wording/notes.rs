@@ -17,6 +17,8 @@ const NAMED_PROGRAMS: usize = 4;
 /// Fewer move no inclusive time by more than a point.
 const NOTABLE_CUT_SHARE: f64 = 0.01;
 const NOTABLE_SPARSE_SHARE: f64 = 0.2;
+/// A few of the kernel's ticks, by which it counts that time.
+const NOTABLE_UNPLACED: Nanos = Nanos::from_millis(30);
 /// The accuracy that the manual promises.
 const NOTABLE_CPU_DISAGREEMENT: f64 = 0.03;
 /// Below this, a disagreement is within the error of reading the figures.
@@ -134,6 +136,12 @@ pub fn warnings(profile: &Profile, quality: &Quality) -> Vec<String> {
                 programs[..programs.len().min(NAMED_PROGRAMS)].join(", ")
             )),
         });
+        warnings.extend((quality.unplaced_kernel >= NOTABLE_UNPLACED).then(|| {
+            format!(
+                "At each thread's average, about {} of the unsampled time would be in the kernel. When that was is not known.",
+                duration(quality.unplaced_kernel)
+            )
+        }));
     }
     match profile.outcome().filter(|_| profile.setup().scope == Scope::Command) {
         Some(outcome) if outcome.exit_code.or(outcome.signal).is_none() => {

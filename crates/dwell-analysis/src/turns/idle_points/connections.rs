@@ -15,8 +15,8 @@ const LEAST_CONNECTIONS: usize = 10;
 /// A thread that is ended or joined at a shutdown exits about when the listener wakes for the last time.
 const SHUTDOWN_SLACK: Nanos = Nanos::from_millis(2);
 
-/// A timer that runs out gives sleeps of nearly one length.
-const TIMED_OUT_SHARE: f64 = 0.9;
+/// A sleep with this much of its time-out has run out.
+const TIMED_OUT_SHARE: f64 = 0.98;
 /// Of a thread's, to tell which code it runs.
 const SAMPLES_LOOKED_AT: usize = 8;
 
@@ -73,9 +73,10 @@ impl Few {
             groups[own].threads.push(thread);
             has_siblings = true;
         }
-        (!has_siblings && self.are_all_its_work(timelines)).then_some(())?;
-        groups.iter_mut().for_each(|group| group.threads.retain(|it| !self.threads.contains(it)));
-        Some((self.point, self.threads))
+        (!has_siblings && self.point.only_accepts && !self.threads.is_empty()).then_some(())?;
+        let threads = Some(self.for_connections(timelines)).filter(|it| !it.is_empty())?;
+        groups.iter_mut().for_each(|group| group.threads.retain(|it| !threads.contains(it)));
+        Some((self.point, threads))
     }
 
     fn is_sibling(&self, timelines: &Timelines, thread: ThreadId, group: &Group) -> bool {
@@ -102,15 +103,35 @@ impl Few {
             && (is_in_library && reads_client || stacks.any(is_same_code))
     }
 
-    /// Whether the listener has no connections of its own, and is hardly woken but for their births and their ends.
-    fn are_all_its_work(&self, timelines: &Timelines) -> bool {
+    /// Those that followed a connection, if the listener starts a child for each, and so serves none itself.
+    fn for_connections(&self, timelines: &Timelines) -> Vec<ThreadId> {
         let listener = timelines.thread(self.listener);
         let visits = listener.sleeps().filter(|sleep| self.point.has(timelines, sleep));
-        let lengths = Vec::from_iter(visits.map(|sleep| sleep.asleep().length()));
-        let longest = lengths.iter().max().copied().unwrap_or_default();
-        let woken = lengths.iter().filter(|it| it.share_of(longest) < TIMED_OUT_SHARE).count();
-        // The recording cuts the first visit and the last.
-        self.point.only_accepts && !self.threads.is_empty() && woken <= 2 * self.threads.len() + 2
+        let visits = Vec::from_iter(visits);
+        let is_woken = |visit: &Pause| {
+            let timeout = timelines.likely_wait(visit).and_then(|wait| wait.timeout);
+            timeout.is_none_or(|it| visit.asleep().length().share_of(it) < TIMED_OUT_SHARE)
+        };
+        let follows_connection = |thread: &ThreadId| {
+            let birth = timelines.thread(*thread).life.start;
+            visits[..visits.partition_point(|it| it.start < birth)]
+                .last()
+                .is_some_and(|it| is_woken(it))
+        };
+        let children = timelines.threads.iter().filter(|it| {
+            timelines.definitions[it.id].creator == Some(self.listener)
+                && follows_connection(&it.id)
+        });
+        // A process's end may wake its parent too.
+        let explained: usize =
+            children.map(|it| if it.process == listener.process { 1 } else { 2 }).sum();
+        // The last visit ends with the recording or the server.
+        let woken = visits.iter().rev().skip(1).filter(|it| is_woken(it)).count();
+        self.threads
+            .iter()
+            .copied()
+            .filter(|it| woken <= explained && follows_connection(it))
+            .collect()
     }
 }
 

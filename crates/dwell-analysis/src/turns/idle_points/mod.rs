@@ -116,6 +116,11 @@ impl IdlePoint {
         self.is_multiplexing() && !timelines.symbols.is_parked(self.stack)
     }
 
+    /// An event loop whose connections are all brief is only ever seen to wait for its listeners.
+    pub(crate) fn may_be_event_loop(&self) -> bool {
+        !self.is_per_connection && self.only_accepts && self.cause == Cause::Poll
+    }
+
     pub(crate) fn is_multiplexing(&self) -> bool {
         !self.serves_in_turn()
             && self.cause == Cause::Poll
