@@ -114,7 +114,7 @@ const GO_PARKING: [&str; 9] = [
 ];
 
 /// The loops of the threads that a virtual machine keeps for itself, and the wait of the JVM's launcher.
-const HOUSEKEEPING: [&str; 19] = [
+const HOUSEKEEPING: [&str; 20] = [
     "CallJavaMainInNewThread",
     "CompileBroker::compiler_thread_loop",
     "ConcurrentGCThread::run",
@@ -134,6 +134,8 @@ const HOUSEKEEPING: [&str; 19] = [
     "jdk.internal.ref.CleanerImpl.run",
     "node::(anonymous namespace)::PlatformWorkerThread",
     "node::WorkerThreadsTaskRunner::DelayedTaskScheduler::Run",
+    // Some builds have that inlined here.
+    "node::WorkerThreadsTaskRunner::DelayedTaskScheduler::Start()::{lambda(void*)#1}::_FUN",
 ];
 
 const RUNTIMES: [Runtime; 5] = [OPENMP, TBB, RAYON, CROSSBEAM, STANDARD];
