@@ -49,7 +49,6 @@ fn each_wait_has_its_cause_and_its_waker() {
     for user in lab.users() {
         lab.record(user, &["./channels"]);
         let (waits, wakeups) = (lab.report(&["waits"]), lab.report(&["wakeups"]));
-        let mut waker_stacks = 0;
         for (function, cause, resource, sender) in [
             ("on_pipe", "pipe", "pipe:[", Some("send_pipe")),
             ("on_unix", "socket", "socket:[", Some("send_unix")),
@@ -83,10 +82,9 @@ fn each_wait_has_its_cause_and_its_waker() {
             match (user, sender) {
                 (User::Root, Some(sender)) => {
                     assert_eq!(wakeup["inferred"], 0, "{wakeup}");
-                    // The waker is exact, but its stack is a sample: one wake-up may have none.
+                    // The waker is exact, but its stack is a sample: a few wake-ups may have none.
                     if !wakeup["waker_at"].is_null() {
                         assert_eq!(wakeup["waker_at"]["function"], sender, "{wakeup}");
-                        waker_stacks += 1;
                     }
                 }
                 (User::Root, None) => {}
@@ -96,7 +94,6 @@ fn each_wait_has_its_cause_and_its_waker() {
                 ),
             }
         }
-        assert_eq!(waker_stacks > 0, user == User::Root, "{wakeups}");
     }
 }
 
@@ -169,6 +166,8 @@ fn rapid_turns_are_all_counted_and_attributed() {
                 && row["waker"]["pid"] != row["woken"]["pid"]
         });
         assert!(by_peer > 1500.0 && by_peer > 0.9 * count(&|_| true), "{user:?} {wakeups}");
+        let with_stack = count(&|row| row["waker_at"]["function"] == "send_to");
+        assert_eq!(with_stack > 0.9 * by_peer, user == User::Root, "{wakeups}");
         let summary = lab.report(&["summary"]);
         let cpu = cpu_in_ledger(&summary);
         assert_within(3.0, cpu, number(&summary["kernel_counted_cpu_ns"]), user);
