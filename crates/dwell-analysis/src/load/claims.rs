@@ -146,8 +146,8 @@ impl<'a> Sampling<'a> {
             Some(Access::User) if self.setup.sampler != Sampler::None => {
                 Some(running - ticked - stolen - cut_off)
             }
-            // A thread may have had no timer, so only the kernel's own figure says that it ran there.
             Some(Access::Basic) if timeline.unplaced_kernel.part > Nanos::ZERO => Some(Nanos::ZERO),
+            // A thread may have had no timer, so only the kernel's own figure says that it ran there.
             Some(Access::Basic) => Some(correction.kernel_share.of(running).min(unclaimed)),
             _ => None,
         };

@@ -7,17 +7,22 @@ use super::turns::{ACCEPTING, attached, descriptors, found, kinds, serve, socket
 use crate::Profile;
 use crate::views::service::{is_service, longest_shutdown, loops};
 
+/// It listens for 200 ms, and starts enough threads to show that each is for one connection.
+fn accept_brief_connections(script: &mut Script, listener: ThreadId) {
+    serve(script, listener, ACCEPTING, 0, 200);
+    for at in (1..20).map(f64::from) {
+        let thread = script.thread(listener, at);
+        script.exit(thread, at + 0.2);
+    }
+}
+
 #[test]
 fn a_thread_for_one_connection_is_one_turn_apart_from_its_waits_for_the_client() {
     for (duty, stalls, findings) in
         [(Duty::Outgoing, 1, 1), (Duty::Other, 1, 0), (Duty::Accepted, 0, 0)]
     {
         let (mut script, main) = attached(Access::Full);
-        serve(&mut script, main, ACCEPTING, 0, 200);
-        for at in (1..20).map(f64::from) {
-            let thread = script.thread(main, at);
-            script.exit(thread, at + 0.2);
-        }
+        accept_brief_connections(&mut script, main);
         let (slow, resource) = (script.thread(main, 30.0), socket(&mut script, "connection", duty));
         script.sleep(slow, "handle;read", Cause::Socket, 30.1, 130.0).resource = resource;
         script.exit(slow, 130.1);
@@ -85,11 +90,7 @@ fn threads_for_one_connection_each_are_idle_while_there_is_none() {
 #[test]
 fn a_shutdown_is_named_and_a_thread_that_it_starts_is_no_connection() {
     let (mut script, main) = attached(Access::Full);
-    serve(&mut script, main, ACCEPTING, 0, 200);
-    for at in (1..20).map(f64::from) {
-        let thread = script.thread(main, at);
-        script.exit(thread, at + 0.2);
-    }
+    accept_brief_connections(&mut script, main);
     let saver = script.thread(main, 200.05);
     script.compute(saver, "save", 201, 300);
     script.exit(saver, 300.0);
@@ -227,11 +228,7 @@ fn a_loop_goes_on_after_a_thread_of_its_own_has_stopped_listening() {
 #[test]
 fn a_connections_work_is_not_cut_at_its_unseen_sleeps() {
     let (mut script, main) = attached(Access::User);
-    serve(&mut script, main, ACCEPTING, 0, 200);
-    for at in (1..20).map(f64::from) {
-        let thread = script.thread(main, at);
-        script.exit(thread, at + 0.2);
-    }
+    accept_brief_connections(&mut script, main);
     let slow = script.thread(main, 30.0);
     for at in (30..150).step_by(10) {
         script.compute(slow, "start;serve;scan", at + 1, at + 10);

@@ -16,7 +16,6 @@ use dwell_format::{Cause, Duty, Nanos, Span, ThreadId};
 use rustc_hash::FxHashMap;
 
 use crate::parallel;
-use crate::pause::Pause;
 use crate::tally::percentiles;
 use crate::timelines::Timelines;
 pub(crate) use idle_points::IdlePoint;
@@ -100,12 +99,10 @@ fn dismissals(
         for &worker in workers {
             let Some(master) = timelines.definitions[worker].creator else { continue };
             let worker = timelines.thread(worker);
-            let is_visit = |it: &&Pause| it.is_sleep() && point.has(timelines, it);
             // Whoever starts a thread or another program that listens has a life of its own.
             let is_forked =
                 worker.process != timelines.thread(master).process && worker.epochs.len() == 1;
-            let exit = worker.exit.filter(|_| is_forked);
-            let last = exit.and_then(|_| worker.pauses.iter().rfind(is_visit));
+            let last = is_forked.then(|| point.last_visit(timelines, worker)).flatten();
             let end: &mut Nanos = ends.entry(master).or_default();
             *end = last.map_or(Nanos::MAX, |visit| visit.end).max(*end);
         }

@@ -142,11 +142,7 @@ fn drop_shutdown(
     point: &IdlePoint,
     threads: &mut Vec<ThreadId>,
 ) {
-    let listener = timelines.thread(listener);
-    let is_visit = |it: &&Pause| it.is_sleep() && point.has(timelines, it);
-    let Some(last) = listener.exit.and_then(|_| listener.pauses.iter().rfind(is_visit)) else {
-        return;
-    };
+    let Some(last) = point.last_visit(timelines, timelines.thread(listener)) else { return };
     let is_earlier = |&it: &ThreadId| timelines.thread(it).life.start < last.end;
     if 2 * threads.iter().filter(|it| is_earlier(it)).count() > threads.len() {
         threads.retain(is_earlier);

@@ -61,6 +61,15 @@ impl IdlePoint {
         })
     }
 
+    /// Nothing for a thread that has not exited, since that may come back.
+    pub(super) fn last_visit<'t>(
+        &self,
+        timelines: &Timelines,
+        thread: &'t Timeline,
+    ) -> Option<&'t Pause> {
+        thread.exit.and_then(|_| thread.sleeps().rfind(|sleep| self.has(timelines, sleep)))
+    }
+
     /// Takes in what another wait here was for.
     fn meet(&mut self, duty: Duty, only_accepts: bool) {
         self.duty = if duty == Duty::Other { self.duty } else { duty };
