@@ -361,3 +361,22 @@ fn a_script_that_starts_a_job_at_a_fixed_rate_is_not_polling() {
     }
     assert_eq!(costs(&end(script, main, 400.0)), []);
 }
+
+#[test]
+fn a_pause_takes_in_its_unobserved_edges_and_brief_sleeps_but_no_long_gap() {
+    const COLLECTS: &str = "run;G1CollectedHeap::do_full_collection;await_workers";
+    for (unobserved, paused) in [(0.5, 4.0 * 23.6), (3.0, 4.0 * 23.1)] {
+        let (mut script, main) = begin(Access::User);
+        for round in 0..4 {
+            let at = f64::from(round) * 40.0;
+            script.sleep(main, "run;idle", Cause::Condition, at, at + 10.0 - unobserved);
+            script.sleep(main, COLLECTS, Cause::Futex, at + 10.0, at + 20.0);
+            script.sleep_unseen(main, at + 20.1, at + 20.15);
+            script.switch(main, State::Runnable, at + 20.2);
+            script.switch(main, State::Running, at + 23.0);
+            script.sleep(main, COLLECTS, Cause::Futex, at + 23.1, at + 33.0);
+            script.sleep(main, "run;idle", Cause::Condition, at + 33.1, at + 39.9);
+        }
+        assert_eq!(figure(&end(script, main, 160.0), "paused"), Figure::Time(ms(paused)));
+    }
+}

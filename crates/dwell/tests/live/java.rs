@@ -86,19 +86,20 @@ fn monitors_and_the_librarys_locks_have_holders_and_a_latch_is_no_lock() {
 }
 
 #[test]
-fn pauses_agree_with_the_collectors_log() {
+fn pauses_agree_with_the_machines_log() {
     let Some(lab) = lab_with_classes() else { return };
     for (java, user, level) in ways(&lab) {
         for collector in ["-XX:+UseG1GC", "-XX:+UseSerialGC"] {
             let _ = std::fs::remove_file(lab.path("gc.log"));
             lab.record(
                 user,
-                &[level, &java, collector, "-Xlog:gc:file=gc.log", "Machine", "collect"],
+                &[level, &java, collector, "-Xlog:safepoint:file=gc.log", "Machine", "collect"],
             );
             let log = std::fs::read_to_string(lab.path("gc.log")).unwrap();
-            let pauses = log.lines().filter(|line| line.contains(" Pause "));
-            let millis = pauses.map(|line| line.rsplit(' ').next().unwrap().trim_end_matches("ms"));
-            let logged: f64 = millis.map(|millis| 1e6 * millis.parse::<f64>().unwrap()).sum();
+            // A collection's safepoint is the time for which the program stood still.
+            let pauses = log.lines().filter(|line| line.contains("Collect"));
+            let totals = pauses.map(|line| line.split("Total: ").nth(1).unwrap().split(' ').next());
+            let logged: f64 = totals.map(|nanos| nanos.unwrap().parse::<f64>().unwrap()).sum();
             let findings = lab.report(&["findings"]);
             let found = finding(&findings, "gc-pauses", "Machine.collect");
             let found = found.unwrap_or_else(|| panic!("{java}: {findings}"));
