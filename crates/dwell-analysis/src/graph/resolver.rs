@@ -30,6 +30,8 @@ const FINISHING_TIME: Nanos = Nanos::from_millis(1);
 const MAX_GENERATIONS: usize = 8;
 const NEARBY_PAUSES: usize = 16;
 const LIKELY_BY_CHANCE: f64 = 0.03;
+/// Of the waits that really are for a timer's thread, at most one in this many is that much briefer than the timer.
+const PASSING_RATIO: u64 = 10;
 
 /// A thread that is on a CPU, or lately was.
 #[derive(Clone, Copy)]
@@ -38,6 +40,20 @@ pub(super) struct Candidate {
     pub(super) ran_until: Nanos,
     /// Whether it slept or exited, as opposed to being preempted.
     pub(super) stopped_by_itself: bool,
+}
+
+/// How well a candidate fits. Each field counts only where those before it are equal.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    has_timely_claim: bool,
+    claim: u8,
+    is_plausible: bool,
+    is_in_time: bool,
+    stops: bool,
+    is_no_chance: bool,
+    closeness: Option<Reverse<u64>>,
+    exit: Option<Nanos>,
+    affinity: (bool, bool, u32),
 }
 
 pub(super) struct Sleep<'a> {
@@ -313,8 +329,8 @@ impl<'a> Sleep<'a> {
         }
     }
 
-    /// The two sleeps on a timer between which a thread ran at the wake-up.
-    fn timers_around<'t>(&self, other: &'t Timeline) -> Option<(&'t Pause, &'t Pause)> {
+    /// The sleeps before and after the run that a thread was in at the wake-up, each only if it was on a timer.
+    fn timers_beside<'t>(&self, other: &'t Timeline) -> [Option<&'t Pause>; 2] {
         let (past, future) = other.pauses.split_at(
             other.pauses.partition_point(|pause| pause.start < self.pause.ready - USUAL_ERROR),
         );
@@ -333,7 +349,20 @@ impl<'a> Sleep<'a> {
         };
         let before = past.iter().rev().take(NEARBY_PAUSES).find(is_rest).filter(is_timed);
         let after = future.iter().take(NEARBY_PAUSES).find(is_rest).filter(is_timed);
+        [before, after]
+    }
+
+    fn timers_around<'t>(&self, other: &'t Timeline) -> Option<(&'t Pause, &'t Pause)> {
+        let [before, after] = self.timers_beside(other);
         before.zip(after)
+    }
+
+    /// Whether a long timer has only just woken a thread. Whoever waits for such a one seldom comes so late.
+    fn is_passing(&self, other: &Timeline) -> bool {
+        self.timers_beside(other)[0].is_some_and(|timer| {
+            let since = Span::new(timer.end, self.pause.end);
+            self.pause.length().max(other.awake_in(since)).times(PASSING_RATIO) < timer.length()
+        })
     }
 
     /// Whether a thread runs so often between timers that it would be on a CPU at any wake-up by chance.
@@ -412,6 +441,7 @@ impl<'a> Sleep<'a> {
 
     /// Ranks first by the claim to the object, and then by timing: best is a thread that stopped by itself
     /// just as the sleeper woke, and worst one that seems to have stopped too early, or only just woke itself.
+    /// One that is merely passing gives way to any other that stopped.
     fn best_of(
         &self,
         candidates: &[Candidate],
@@ -448,16 +478,27 @@ impl<'a> Sleep<'a> {
             let is_plausible = claim > 0 || !was_waiting && !is_ticking;
             // A claim to a channel is the whole process's, and says nothing for a thread that is always about.
             let is_by_chance = is_ticking && !self.wait.is_some_and(|wait| is_lock(wait.cause));
-            (
-                (
-                    (is_in_time && claim > 0, claim, is_plausible),
-                    (is_in_time, stops, !is_by_chance, closeness, exit),
-                    self.affinity(other),
-                ),
-                other.id,
-            )
+            let rank = Rank {
+                has_timely_claim: is_in_time && claim > 0,
+                claim,
+                is_plausible,
+                is_in_time,
+                stops,
+                is_no_chance: !is_by_chance,
+                closeness,
+                exit,
+                affinity: self.affinity(other),
+            };
+            (rank, other.id)
         };
-        let ranked = Vec::from_iter(claims().map(rank));
+        let mut ranked = Vec::from_iter(claims().map(rank));
+        let is_passing = |other: ThreadId| self.is_passing(timelines.thread(other));
+        let handing_over = ranked
+            .iter()
+            .filter(|&&(rank, other)| rank.is_in_time && rank.stops && !is_passing(other));
+        if let Some(claim) = handing_over.map(|(rank, _)| rank.claim).max() {
+            ranked.retain(|&(rank, other)| rank.claim > claim || !is_passing(other));
+        }
         let &(best, thread) = ranked.iter().max()?;
         let mut equals = ranked.iter().filter(|&&(rank, other)| rank == best && other != thread);
         let is_clear = equals.all(|&(_, other)| self.teams.are_mates(thread, other));

@@ -408,3 +408,20 @@ fn a_sibling_on_a_timer_is_a_signals_sender_only_if_no_other_ran() {
     };
     assert_eq!([false, true].map(sender), [Some(true), None]);
 }
+
+#[test]
+fn a_thread_that_a_long_timer_has_just_woken_gives_way_unless_the_wait_was_long_too() {
+    for (waits_from, is_by_timer) in [(49.0, false), (20.0, true)] {
+        let mut script = Script::new(Access::User);
+        let main = script.process("app", None, 0.0);
+        let (worker, ticker) = (script.thread(main, 0.0), script.thread(main, 0.0));
+        script.sleep(ticker, "nap", Cause::Timer, 0.0, 49.95);
+        script.sleep_unseen(ticker, 50.01, 52.0);
+        script.sleep(main, "wait", Cause::Condition, 50.05, 52.0);
+        script.sleep(worker, "serve", Cause::Condition, waits_from, 50.02);
+        let profile = script.load(53.0);
+        let sleep = profile.thread(worker).sleeps().next().unwrap();
+        let waker = if is_by_timer { ticker } else { main };
+        assert_eq!(profile.edge(worker, sleep).likely_thread(), Some(waker));
+    }
+}
