@@ -31,10 +31,7 @@ pub(crate) struct SeenWait {
 pub(crate) struct Object {
     pub(crate) name: String,
     pub(crate) kind: ResourceKind,
-    /// `Accepting` counts as `Listening` here.
     pub(crate) duty: Duty,
-    /// Whether it listens, and has no connections.
-    pub(crate) only_accepts: bool,
     pub(crate) process: Option<ProcessId>,
     pub(crate) address: Option<u64>,
     /// Of one that a runtime manages, and may move.
@@ -160,7 +157,7 @@ impl Objects {
 
     /// The threads that were seen to wait for connections.
     pub(crate) fn listeners(&self) -> impl Iterator<Item = ThreadId> {
-        let listening = self.objects.iter().filter(|object| object.duty == Duty::Listening);
+        let listening = self.objects.iter().filter(|object| object.duty.listens());
         listening.flat_map(|object| object.waiters.iter().copied())
     }
 
@@ -185,9 +182,7 @@ impl Objects {
             let duty = known_as.map(|name| name.duty).unwrap_or_default();
             let mut object = Object {
                 kind: resource.kind,
-                duty: if duty.listens() { Duty::Listening } else { duty },
-                only_accepts: duty == Duty::Accepting
-                    || duty.listens() && resource.kind == ResourceKind::Socket,
+                duty,
                 process: resource.process,
                 address,
                 class: address.and(resource.name),

@@ -161,7 +161,7 @@ fn a_masters_wait_for_its_last_workers_is_its_shutdown() {
 
 /// A listener starts a thread at 50 ms, which waits for a backend for 100 ms and ends.
 fn with_one_connection(script: &mut Script, listener: ThreadId) {
-    let port = socket(script, "listener", Duty::Listening);
+    let port = socket(script, "listener", Duty::Accepting);
     for (from, to) in [(0.1, 49.9), (50.1, 200.0)] {
         script.sleep(listener, "main;accept", Cause::Socket, from, to).resource = port;
     }
@@ -197,7 +197,7 @@ fn a_brief_connection_joins_the_loop_of_the_lasting_ones() {
 fn a_thread_is_no_connection_if_its_listener_serves_others_or_only_timed_out() {
     for (timeout, stalls) in [(None, 0), (Some(ms(49.8)), 0), (Some(ms(1000.0)), 1)] {
         let (mut script, main) = attached(Access::Full);
-        let port = socket(&mut script, "listener", Duty::Listening);
+        let port = socket(&mut script, "listener", Duty::Accepting);
         let (one, two) = ([0.0, 50.0, 150.0], [0.0, 50.0, 100.0, 150.0]);
         let turns = if timeout.is_some() { &one[..] } else { &two[..] };
         for pair in turns.windows(2) {

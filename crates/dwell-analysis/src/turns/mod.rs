@@ -12,7 +12,7 @@ mod turn;
 mod unseen_sleeps;
 mod visits;
 
-use dwell_format::{Cause, Duty, Nanos, Span, ThreadId};
+use dwell_format::{Cause, Nanos, Span, ThreadId};
 use rustc_hash::FxHashMap;
 
 use crate::parallel;
@@ -75,9 +75,9 @@ pub(crate) fn loops(timelines: &Timelines) -> Vec<ServingLoop> {
     let of_group = |(idle_point, threads): (IdlePoint, Vec<ThreadId>)| {
         let threads = parallel::map(threads, |thread| {
             let (span, is_for_work) = served(thread);
-            let dismissal = dismissals.get(&thread).filter(|_| {
-                idle_point.duty != Duty::Listening && idle_point.cause != Cause::Socket
-            });
+            let dismissal = dismissals
+                .get(&thread)
+                .filter(|_| !idle_point.duty.listens() && idle_point.cause != Cause::Socket);
             let served = Served { span, is_for_work, dismissal: dismissal.copied() };
             (thread, Turns::new(timelines, thread, &idle_point, served))
         });
@@ -95,7 +95,7 @@ fn dismissals(
     groups: &[(IdlePoint, Vec<ThreadId>)],
 ) -> FxHashMap<ThreadId, Nanos> {
     let mut ends = FxHashMap::default();
-    for (point, workers) in groups.iter().filter(|(point, _)| point.duty == Duty::Listening) {
+    for (point, workers) in groups.iter().filter(|(point, _)| point.duty.listens()) {
         for &worker in workers {
             let Some(master) = timelines.definitions[worker].creator else { continue };
             let worker = timelines.thread(worker);

@@ -162,7 +162,7 @@ fn duty_of_set(
     members: &[(ResourceKind, String)],
     mut addresses: Vec<FarAddress>,
 ) -> Option<FarAddress> {
-    addresses.retain(|address| address.duty == Duty::Listening);
+    addresses.retain(|address| address.duty.listens());
     let sockets = members.iter().filter(|(kind, _)| *kind == ResourceKind::Socket).count();
     // An epoll stays the same object as connections join it, and the other sets do not.
     let only_accepts = matches!(set, Object::Descriptors(..)) && addresses.len() == sockets;

@@ -59,7 +59,7 @@ impl Connections {
         let inode: u32 = name.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()?;
         let name_of = |inode: u64| format!("socket:[{inode}]");
         let listening = |words| {
-            Some(FarEnd { name: None, address: Some(FarAddress { words, duty: Duty::Listening }) })
+            Some(FarEnd { name: None, address: Some(FarAddress { words, duty: Duty::Accepting }) })
         };
         match unix_socket(inode) {
             Some(Unix::Connected(peer)) => {

@@ -495,7 +495,7 @@ choices! {
     /// What a socket or a set of descriptors is waited on for.
     pub enum Duty {
         Other = 0,
-        /// A listening socket, or a set that has one.
+        /// A set with a listening socket, which may have connections too.
         Listening = 1,
         /// A set of several sockets.
         Multiplexing = 2,
@@ -505,7 +505,7 @@ choices! {
         Accepted = 4,
         /// One that the program made.
         Outgoing = 5,
-        /// A set for `poll` or `select` whose sockets all listen.
+        /// A listening socket, or a set for `poll` or `select` whose sockets all listen.
         Accepting = 6,
     }
 

@@ -23,6 +23,8 @@ const SAMPLES_LOOKED_AT: usize = 8;
 /// Threads that may be for one connection each, and are too few to show that by their number.
 pub(super) struct Few {
     listener: ThreadId,
+    /// Whether that thread waits for nothing but new connections.
+    only_accepts: bool,
     point: IdlePoint,
     threads: Vec<ThreadId>,
 }
@@ -35,8 +37,7 @@ pub(super) fn take(
     let mut started = BTreeMap::<ThreadId, (IdlePoint, Vec<ThreadId>)>::new();
     for thread in timelines.threads.iter().filter(|thread| thread.exit.is_some()) {
         let Some(creator) = timelines.definitions[thread.id].creator else { continue };
-        let listens =
-            |it: &Candidate| it.point.duty == Duty::Listening && it.span.start < thread.life.start;
+        let listens = |it: &Candidate| it.point.duty.listens() && it.span.start < thread.life.start;
         let listener = points[creator.index()].filter(listens).map(|it| it.point);
         let has_loop = points[thread.id.index()].is_some_and(|own| own.visits >= PASSING_RATIO);
         // What it executes is no longer the server.
@@ -50,7 +51,10 @@ pub(super) fn take(
         drop_helpers(timelines, points, listener, threads);
     }
     let few = started.extract_if(.., |_, (_, threads)| threads.len() < LEAST_CONNECTIONS);
-    let few = few.map(|(listener, (point, threads))| Few { listener, point, threads }).collect();
+    let few = Vec::from_iter(few.map(|(listener, (point, threads))| {
+        let only_accepts = points[listener.index()].is_some_and(|it| it.point.only_accepts());
+        Few { listener, only_accepts, point, threads }
+    }));
     started.values().flat_map(|(_, threads)| threads).for_each(|it| points[it.index()] = None);
     (started.into_values().collect(), few)
 }
@@ -73,7 +77,7 @@ impl Few {
             groups[own].threads.push(thread);
             has_siblings = true;
         }
-        (!has_siblings && self.point.only_accepts && !self.threads.is_empty()).then_some(())?;
+        (!has_siblings && self.only_accepts && !self.threads.is_empty()).then_some(())?;
         let threads = Some(self.for_connections(timelines)).filter(|it| !it.is_empty())?;
         groups.iter_mut().for_each(|group| group.threads.retain(|it| !threads.contains(it)));
         Some((self.point, threads))
@@ -99,7 +103,7 @@ impl Few {
         let is_in_library =
             point.site == CallPath::default() && timelines.thread(first).process == own.process;
         group.most_visits >= PASSING_RATIO
-            && point.duty != Duty::Listening
+            && !point.duty.listens()
             && (is_in_library && reads_client || stacks.any(is_same_code))
     }
 

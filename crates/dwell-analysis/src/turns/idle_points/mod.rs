@@ -40,8 +40,6 @@ pub(crate) struct IdlePoint {
     pub(crate) stack: StackId,
     /// Its threads are started for one connection each, by the thread that waits here.
     pub(crate) is_per_connection: bool,
-    /// Whether it only ever waits for listening sockets, and never for a connection beside them.
-    only_accepts: bool,
     /// The outermost caller that does hardly any work. Any wait for input beneath it is for work too.
     branch: CallPath,
 }
@@ -71,12 +69,17 @@ impl IdlePoint {
     }
 
     /// Takes in what another wait here was for.
-    fn meet(&mut self, duty: Duty, only_accepts: bool) {
-        self.duty = if duty == Duty::Other { self.duty } else { duty };
-        self.only_accepts = match self.cause {
-            Cause::Socket => self.duty == Duty::Listening,
-            _ => self.only_accepts && only_accepts,
+    fn meet(&mut self, duty: Duty) {
+        self.duty = match (self.duty, duty) {
+            (Duty::Accepting, Duty::Accepting) => Duty::Accepting,
+            (Duty::Accepting, Duty::Other) | (_, Duty::Accepting) => Duty::Listening,
+            (known, Duty::Other) | (_, known) => known,
         };
+    }
+
+    /// Whether it only ever waits for listening sockets, and never for a connection beside them.
+    fn only_accepts(&self) -> bool {
+        self.duty == Duty::Accepting || self.cause == Cause::Socket && self.duty.listens()
     }
 
     /// In some pools one thread waits for input, and the others for their turn to do so, in the same call to a library.
@@ -106,7 +109,7 @@ impl IdlePoint {
 
     /// Whether its threads take connections and then read from them, so that any socket may be a client's.
     pub(crate) fn serves_in_turn(&self) -> bool {
-        self.is_per_connection || self.only_accepts
+        self.is_per_connection || self.only_accepts()
     }
 
     /// Whether a thread with this stack is in the call that it waits in.
@@ -127,7 +130,7 @@ impl IdlePoint {
 
     /// An event loop whose connections are all brief is only ever seen to wait for its listeners.
     pub(crate) fn may_be_event_loop(&self) -> bool {
-        !self.is_per_connection && self.only_accepts && self.cause == Cause::Poll
+        !self.is_per_connection && self.only_accepts() && self.cause == Cause::Poll
     }
 
     pub(crate) fn is_multiplexing(&self) -> bool {
@@ -163,17 +166,16 @@ fn of_thread(timelines: &Timelines, thread: &Timeline) -> Option<Candidate> {
         let wait = timelines.known_wait(sleep).filter(|wait| may_be_for_work(timelines, wait));
         let Some(wait @ &SeenWait { stack, cause, .. }) = wait else { continue };
         let (site, duty) = (timelines.symbols.call_path(stack), timelines.objects.duty_of(wait));
-        let only_accepts = wait.object.is_some_and(|it| timelines.objects.get(it).only_accepts);
         let (is_per_connection, branch) = (false, site);
         let one = candidates.entry((site, cause)).or_insert(Candidate {
-            point: IdlePoint { site, cause, duty, stack, is_per_connection, only_accepts, branch },
+            point: IdlePoint { site, cause, duty, stack, is_per_connection, branch },
             visits: 0,
             time: Nanos::ZERO,
             span: sleep.asleep(),
         });
         (one.visits, one.time, one.span.end) =
             (one.visits + 1, one.time + sleep.length(), sleep.end);
-        one.point.meet(duty, only_accepts);
+        one.point.meet(duty);
     }
     // A stack that is cut seems shallower than it is.
     let is_whole = |one: &Candidate| !timelines.symbols.ending(one.point.stack).is_cut();
@@ -188,18 +190,12 @@ fn of_thread(timelines: &Timelines, thread: &Timeline) -> Option<Candidate> {
     };
     let is_timed = |one: &Candidate| one.point.cause == Cause::Timer;
     let loops = candidates.values().filter(|one| {
-        one.point.duty == Duty::Listening
+        one.point.duty.listens()
             || !is_passing(one) && (!is_timed(one) || one.visits >= LEAST_TIMED_VISITS)
     });
     let rank = |one: &&Candidate| {
         let depth = timelines.symbols.call_paths().depth(one.point.site);
-        (
-            one.point.duty != Duty::Listening,
-            is_timed(one),
-            depth,
-            Reverse(one.time),
-            one.point.stack,
-        )
+        (!one.point.duty.listens(), is_timed(one), depth, Reverse(one.time), one.point.stack)
     };
     loops.min_by_key(rank).copied()
 }
@@ -259,7 +255,7 @@ impl Group {
         let (paths, other) = (timelines.symbols.call_paths(), &other.point);
         paths.depth(self.point.site) < paths.depth(other.site)
             && !is_own_loop
-            && other.duty != Duty::Listening
+            && !other.duty.listens()
             && self.has_work_like(timelines, other.site)
             && parent.is_none_or(|parent| !self.threads.contains(&parent))
     }
@@ -294,7 +290,7 @@ pub(super) fn find(timelines: &Timelines) -> Vec<(IdlePoint, Vec<ThreadId>)> {
         match (group.point.duty, point.duty) {
             (_, Duty::Other) => {}
             (Duty::Other, _) => group.point = point,
-            (_, duty) => group.point.meet(duty, point.only_accepts),
+            (_, duty) => group.point.meet(duty),
         }
     }
     let mut groups = Vec::from_iter(groups.into_values());
