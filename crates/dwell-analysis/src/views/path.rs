@@ -14,6 +14,7 @@ use crate::objects::ObjectId;
 pub use crate::path::doubt::Reason;
 use crate::path::doubt::{Doubt, Doubts};
 use crate::path::{self, PathCause};
+use crate::pause::Pause;
 use crate::profile::Profile;
 use crate::selection::Selection;
 use crate::spans;
@@ -160,12 +161,11 @@ pub fn path(selection: &Selection<'_>, places: usize) -> Result<Path, NoSuchData
         let span = step.stretch.span;
         let chapter = chapters.partition_point(|chapter| chapter.end <= span.start);
         let object = step.sleep.and_then(|sleep| profile.likely_wait(sleep)?.object);
-        attributor.add((chapter, step.cause, object), &step.stretch);
+        let guesses = (step.is_inferred, step.sleep.is_some_and(Pause::has_stand_in));
+        attributor.add((chapter, step.cause, object, guesses), &step.stretch);
         whole.add(step.cause, &step.stretch);
-        borrowed += step.sleep.map(|sleep| sleep.borrowed(span)).unwrap_or_default();
         crossings += u64::from(step.ends_in_wakeup);
         inferred_crossings += u64::from(step.ends_in_wakeup && step.is_inferred);
-        inferred += if step.is_inferred { span.length() } else { Nanos::ZERO };
     });
 
     let mut by_cause: FxHashMap<PathCause, Tally<Charge, Nanos>> = FxHashMap::default();
@@ -197,11 +197,13 @@ pub fn path(selection: &Selection<'_>, places: usize) -> Result<Path, NoSuchData
 
     let mut parts: Vec<FxHashMap<(ThreadId, Option<PathCause>), PartSums>> =
         chapters.iter().map(|_| FxHashMap::default()).collect();
-    attributor.finish(|(chapter, cause, object), part| {
-        let Some(sums) = parts.get_mut(chapter).filter(|_| selection.is_in_focus(part.charge))
-        else {
+    attributor.finish(|(chapter, cause, object, (is_inferred, is_borrowed)), part| {
+        if !selection.is_in_focus(part.charge) {
             return;
-        };
+        }
+        inferred += if is_inferred { part.time } else { Nanos::ZERO };
+        borrowed += if is_borrowed { part.time } else { Nanos::ZERO };
+        let Some(sums) = parts.get_mut(chapter) else { return };
         sums.entry((part.thread, cause)).or_default().add(profile, cause, object, &part);
     });
     let story = chapters
@@ -216,6 +218,8 @@ pub fn path(selection: &Selection<'_>, places: usize) -> Result<Path, NoSuchData
     let doubts = doubts.finish();
     let is_notable =
         |doubt: &&Doubt| spans::length(&doubt.times).share_of(selection.elapsed()) >= NOTABLE_DOUBT;
+    // The two attributors pool brief stretches apart, so under a focus their sums can differ a little.
+    let total = causes.iter().map(|row| row.time).sum();
     Ok(Path {
         doubtful: spans::length(&spans::union(
             doubts.iter().flat_map(|doubt| doubt.times.iter().copied()),
@@ -226,9 +230,9 @@ pub fn path(selection: &Selection<'_>, places: usize) -> Result<Path, NoSuchData
             .filter_map(|doubt| rival(profile, doubt))
             .collect(),
         extent,
-        total: causes.iter().map(|row| row.time).sum(),
-        inferred,
-        borrowed,
+        total,
+        inferred: inferred.min(total),
+        borrowed: borrowed.min(total),
         crossings,
         inferred_crossings,
         causes,
