@@ -48,3 +48,8 @@ pub(crate) fn collects(function: &Function) -> bool {
         || function.module.as_deref() == Some(JVM) && JVM_HELPERS.contains(&function.name.as_str())
         || in_v8.is_some_and(|name| V8_HELPERS.iter().any(|it| name.starts_with(it)))
 }
+
+/// Whether a thread waits here for the JVM to do what it has asked for, which is mostly a collection.
+pub(crate) fn awaits(function: &Function) -> bool {
+    function.name == "VMThread::execute"
+}

@@ -53,6 +53,7 @@ impl<'a> Idleness<'a> {
             | Cause::FileLock
             | Cause::Disk
             | Cause::PageFault => false,
+            _ if wait.is_some_and(|wait| self.profile.awaits_collection(wait.stack)) => false,
             _ if wait.is_some_and(|wait| self.profile.symbols.is_parked(wait.stack)) => true,
             Cause::Condition | Cause::Futex | Cause::Poll | Cause::EventFd | Cause::Signal
                 if !is_main =>

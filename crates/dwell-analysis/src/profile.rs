@@ -34,6 +34,7 @@ pub struct Profile {
     serving_loops: OnceLock<Vec<ServingLoop>>,
     calls_slept_in: OnceLock<FxHashMap<StackId, Option<StringId>>>,
     collecting: StackSet,
+    awaiting_collection: StackSet,
     /// From the first walk of the whole critical path, the latest first.
     pub(crate) waypoints: OnceLock<Vec<Waypoint>>,
 }
@@ -132,8 +133,13 @@ impl Profile {
             serving_loops: OnceLock::new(),
             calls_slept_in: OnceLock::new(),
             collecting: StackSet::default(),
+            awaiting_collection: StackSet::default(),
             waypoints: OnceLock::new(),
         }
+    }
+
+    pub(crate) fn awaits_collection(&self, stack: StackId) -> bool {
+        self.awaiting_collection.has(&self.symbols, stack, collectors::awaits)
     }
 
     pub(crate) fn is_collecting(&self, stack: StackId) -> bool {

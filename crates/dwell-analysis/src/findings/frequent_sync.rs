@@ -89,10 +89,10 @@ fn finding(
         cost: waste.gain(0.0, KIND.least_share)?,
         evidence: match (is_in_writes, context.profile.is_polled()) {
             (false, false) => {
-                "It waited for the disk in fsync or the like about {waits} times, for {waited} in all, with little written in between. The waits that were seen were on {files}."
+                "It waited {waited} for the disk in fsync or the like, with little written in between. That was about {waits} waits, and one call can have several. Those that were seen were on {files}."
             }
             (false, true) => {
-                "It waited for the disk in fsync or the like at least {waits} times, for {waited} in all, with little written in between. The waits that were seen were on {files}."
+                "It waited {waited} for the disk in fsync or the like, with little written in between. That was at least {waits} waits, and one call can have several. Those that were seen were on {files}."
             }
             (true, false) => {
                 "Its small writes waited for the disk about {waits} times, for {waited} in all, as they do under O_SYNC or O_DIRECT. The waits that were seen were on {files}."

@@ -14,9 +14,8 @@ use crate::views::service;
 pub(super) const KIND: Kind =
     Kind { name: "gc-pauses", least_share: 0.1, cost_lies_in: Costly::Other, blind_spot, find };
 
-/// The functions in which a Java thread waits for a collection that it has asked for, or that its allocation needs.
+/// The function behind `System.gc()`.
 const ASKS: &str = "JVM_GC";
-const AWAITS: &str = "VMThread::execute";
 
 /// A thread that does anything for longer is all but sure to be observed at it.
 const BRIEF_IN_PERIODS: u64 = 2;
@@ -110,7 +109,7 @@ fn find(context: &Context<'_, '_>) -> Vec<Finding> {
         return Vec::new();
     }
     let (is_pause, awaits) =
-        (context.through(collectors::pauses), context.through(|it| it.name == AWAITS));
+        (context.through(collectors::pauses), context.through(collectors::awaits));
     let is_asked_for = context.through(|function| function.name == ASKS);
     let (mut causes, mut asked) = (Stacks::default(), Nanos::ZERO);
     let mut pauses = PauseFinder::default();
@@ -141,7 +140,7 @@ fn find(context: &Context<'_, '_>) -> Vec<Finding> {
                 "Most of it is `System.gc()`. Remove that call, or add -XX:+DisableExplicitGC."
             }
             _ => {
-                "Allocate less, or keep fewer objects alive. Or give the collector more room: -Xms and -Xmn for Java, --max-semi-space-size for Node, gc.freeze or gc.set_threshold for Python."
+                "Allocate less, or keep fewer objects alive. Or give the collector more room: for Java a larger -Xmx, and then -Xmn; --max-old-space-size or --max-semi-space-size for Node; gc.freeze or gc.set_threshold for Python."
             }
         },
         command: command(&["report", "path"]),

@@ -210,16 +210,22 @@ impl Poll<'_> {
         let last_turn = Span::new(previous, last.end);
         let period = whole.length().scaled(1, self.sleeps.len() as u64).max(first.length());
 
-        let by_turns =
-            |turns, sure| if turns >= sure { Evidence::Inferred } else { Evidence::Suspected };
+        // The brief turns of a back-off make a chance hit in its last one no rarer.
+        let like_last = (last.end - self.first_at_site).share_of(last.length()).round() as usize;
+        let evidence_for = |rest: &Rest| {
+            // Any program exits soon after its last wait, so that says little for a sign from another process.
+            let is_told = exit.is_some() && timelines.thread(rest.thread).process == thread.process;
+            let sure = if is_told { SURE_TURNS_BEFORE_EXIT } else { SURE_TURNS };
+            let is_sure = self.turns_at_site.min(like_last) >= sure;
+            if is_sure { Evidence::Inferred } else { Evidence::Suspected }
+        };
         let edge = edges.of(thread, last);
         let woken = edge
             .waking_thread()
             .map(|waker| (Source::new(waker, last.ready, edge.evidence), false));
         let awaited = || {
             let rest = self.awaiter(timelines, edges, rests, last_turn, exit?)?;
-            let evidence = by_turns(self.turns_at_site, SURE_TURNS_BEFORE_EXIT);
-            Some((Source::new(rest.thread, rest.time, evidence), false))
+            Some((Source::new(rest.thread, rest.time, evidence_for(&rest)), false))
         };
         let inferred = || {
             // A thread that rests after a long sleep has run out was told to by this one, far more often than not.
@@ -235,12 +241,8 @@ impl Poll<'_> {
             };
             let rest =
                 rests.cause_of_end(timelines, thread.id, whole, last_turn).filter(is_in_time)?;
-            let sure = if exit.is_some() { SURE_TURNS_BEFORE_EXIT } else { SURE_TURNS };
-            let source = Source::new(
-                rest.thread,
-                rest.time.min(last_turn.end),
-                by_turns(self.turns_at_site, sure),
-            );
+            let source =
+                Source::new(rest.thread, rest.time.min(last_turn.end), evidence_for(&rest));
             Some((source, rest.place == Place::Exit))
         };
         let (source, is_by_exit) = woken.or_else(awaited).or_else(inferred).unzip();

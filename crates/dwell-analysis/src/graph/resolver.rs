@@ -324,6 +324,7 @@ impl<'a> Sleep<'a> {
         match object {
             _ if last_owner.is_some_and(|&(_, owner)| owner == other.id) => Some(2),
             _ if other.process != self.thread.process => None,
+            _ if !is_for_lock && self.is_on_its_round(other) => None,
             Some(object) if is_for_lock && object.waiters.contains(&other.id) => Some(1),
             _ => Some(0),
         }
@@ -355,6 +356,12 @@ impl<'a> Sleep<'a> {
     fn timers_around<'t>(&self, other: &'t Timeline) -> Option<(&'t Pause, &'t Pause)> {
         let [before, after] = self.timers_beside(other);
         before.zip(after)
+    }
+
+    /// Whether it is a virtual machine's own thread, which its timer has woken. The program waits for no such round.
+    fn is_on_its_round(&self, other: &Timeline) -> bool {
+        let [own, others] = [self.thread, other].map(|it| self.timelines.is_housekeeper(it.id));
+        others && !own && self.timers_beside(other)[0].is_some()
     }
 
     /// Whether a long timer has only just woken a thread. Whoever waits for such a one seldom comes so late.

@@ -405,3 +405,33 @@ fn computing_keeps_its_gain_beside_switches_that_were_dear_to_record() {
     let gain = prediction.before - prediction.elapsed;
     assert!(gain > ms(98.0) && gain < ms(101.0), "{gain:?}");
 }
+
+#[test]
+fn shorter_sleeps_in_a_loop_that_nothing_recorded_ended_may_gain_nothing() {
+    for (turns, caveats) in [(3, vec![]), (12, vec![Caveat::MayPoll])] {
+        let (mut script, main, other) = two_threads(Access::Full);
+        tick(&mut script, other, "retry", 240 / turns, turns);
+        let profile = join(script, (main, other), 100, 240.0);
+        let of =
+            |change: &str| predict(&whole(&profile), &[change.parse().unwrap()]).unwrap().caveats;
+        assert_eq!((of("retry=50%"), of("work=50%")), (caveats, vec![]));
+    }
+}
+
+#[test]
+fn a_process_that_ends_in_the_last_turn_of_a_back_off_is_only_suspected() {
+    let mut script = Script::new(Access::Full);
+    let shell = script.process("sh", None, 0.0);
+    let [poller, other] = ["poller", "other"].map(|name| script.process(name, Some(shell), 0.0));
+    let mut time = 0.0;
+    for length in [[1.0; 10], [100.0; 10]].concat() {
+        script.sleep(poller, "retry", Cause::Timer, time, time + length).timeout = Some(ms(length));
+        time += length;
+    }
+    script.sleep(other, "nap", Cause::Timer, 0.0, 950.0);
+    script.exit(other, 950.0);
+    script.exit(poller, time);
+    script.sleep(shell, "wait", Cause::ChildExit, 0.0, time).target = Some(poller);
+    script.exit(shell, time);
+    assert_eq!(rivals(&script.load(time)), [("retry".to_owned(), Reason::WeakSign)]);
+}

@@ -133,7 +133,7 @@ fn listening_processes(profile: &Profile) -> FxHashSet<ProcessId> {
     // One worker's descriptors stand for those of the others in its loop.
     if !threads.is_empty() {
         let loops = profile.serving_loops().iter();
-        let loops = loops.filter(|one| one.idle_point.duty == Duty::Listening);
+        let loops = loops.filter(|one| one.idle_point.duty.listens());
         threads.extend(loops.flat_map(|one| &one.threads).map(|&(thread, _)| thread));
     }
     threads.into_iter().map(|thread| profile.thread(thread).process).collect()
@@ -182,7 +182,7 @@ pub fn is_service(selection: &Selection<'_>) -> bool {
                 || one.idle_point.cause == Cause::Socket)
     };
     match own {
-        Some((one, _)) if one.idle_point.duty == Duty::Listening => true,
+        Some((one, _)) if one.idle_point.duty.listens() => true,
         Some((one, turns)) if profile.is_attached() && !hardly_runs => {
             let busy = turns.all.iter().map(|turn| turn.span).chain(turns.blurred.iter().copied());
             let busy: Nanos = busy.map(|span| span.length()).sum();

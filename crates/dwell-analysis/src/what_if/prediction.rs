@@ -1,23 +1,28 @@
 //! The elapsed time after a change, with its range and what speaks against it.
 
-use dwell_format::Nanos;
+use dwell_format::{Cause, Nanos, Span, StackId};
 
 use super::assumptions::{Assumptions, Coupling};
 use super::model::{Model, NOTABLE_MISFIT};
 use super::scaled::Scaled;
 use super::scenario::{Scenario, Unchanged, Unrecorded};
-use super::target::{self, Change, Target, WhatIfError};
+use super::target::{self, Change, Target, TargetKind, WhatIfError};
 use crate::parallel;
-use crate::path::{self, PathCause};
+use crate::path::{self, PathCause, Step};
 use crate::prices::Prices;
+use crate::profile::Profile;
 use crate::recording_cost::RecordingCost;
 use crate::selection::Selection;
+use crate::tally::Tally;
+use crate::timeline::Charge;
 
 /// To either side, as a share of the predicted time, or of half the recorded one if that is more.
 const WIDE_RANGE: f64 = 0.1;
 /// Of the path.
 const NOTABLE_SHARE: f64 = 0.1;
 const MOST_LEFT_OUT: f64 = 0.2;
+/// Fewer sleeps in a row are as likely to be a fixed delay.
+const LEAST_POLLS: u64 = 8;
 
 /// A reason to trust a prediction less.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +38,8 @@ pub enum Caveat {
     SlowedByRecording,
     /// At the `basic` level, the order of brief waits is not known.
     CoarseWaits,
+    /// It shortens the sleeps of a loop that does little else, and that no recorded thread was seen to end.
+    MayPoll,
 }
 
 pub struct Prediction {
@@ -66,13 +73,32 @@ pub(super) struct Predictor<'s, 'a> {
     /// What the model makes of that.
     modelled_before: Nanos,
     crowding: Nanos,
+    /// The path's sleeps that may be polling, by stack.
+    idle_loops: Tally<StackId, Nanos>,
+}
+
+/// The stack of a sleep on the path, if it is a turn of a loop that may be waiting for something unrecorded.
+fn turn_of_idle_loop(profile: &Profile, step: &Step<'_>) -> Option<StackId> {
+    let sleep = step.sleep.filter(|_| step.cause == Some(PathCause::Waiting(Cause::Timer)))?;
+    let thread = profile.thread(step.stretch.thread);
+    let around = profile.graph().loops.around(thread.id, sleep.start)?;
+    let (length, work) =
+        (around.span.length(), thread.running_in(Span::new(sleep.end, sleep.end + sleep.length())));
+    let is_idle = work.share_of(sleep.length()) < NOTABLE_SHARE;
+    (around.source.is_none() && around.period?.times(LEAST_POLLS) <= length && is_idle)
+        .then_some(())?;
+    Some(profile.likely_wait(sleep)?.stack)
 }
 
 impl<'s, 'a> Predictor<'s, 'a> {
     pub(super) fn new(selection: &'s Selection<'a>) -> Option<Self> {
         let (profile, model) = (selection.profile, Model::new(selection, Assumptions::LIKELY)?);
         let [mut unexplained, mut idle, mut brief_steps, mut runnable] = [0.0; 4];
+        let mut idle_loops = Tally::default();
         path::walk(selection, |step| {
+            if let Some(stack) = turn_of_idle_loop(profile, &step) {
+                idle_loops.add(stack, step.stretch.span.length());
+            }
             let share = step.stretch.span.length().share_of(model.elapsed);
             let (thread, span) = (profile.thread(step.stretch.thread), step.stretch.span);
             runnable +=
@@ -107,7 +133,16 @@ impl<'s, 'a> Predictor<'s, 'a> {
             .map_or(before, |prices| model.elapsed(&Unrecorded(Unchanged, Some(prices))));
         let caveats = caveats.into_iter().flatten().collect();
         let crowding = cost.unwrap_or_default().of_crowding;
-        Some(Self { selection, model, caveats, prices, before, modelled_before, crowding })
+        Some(Self {
+            selection,
+            model,
+            caveats,
+            prices,
+            before,
+            modelled_before,
+            crowding,
+            idle_loops,
+        })
     }
 
     fn scenario(&self, targets: &[Target], coupling: Coupling) -> impl Scenario {
@@ -128,15 +163,19 @@ impl<'s, 'a> Predictor<'s, 'a> {
         let elapsed =
             self.unrecorded(self.model.elapsed(&self.scenario(&targets, Coupling::Likely)));
         let (fit, cpus) = (self.model.fit(), self.model.cpus());
-        Prediction {
-            targets,
-            before: self.before,
-            elapsed,
-            range: None,
-            caveats: self.caveats.clone(),
-            fit,
-            cpus,
-        }
+        let mut caveats = self.caveats.clone();
+        caveats.extend(targets.iter().any(|it| self.may_poll(it)).then_some(Caveat::MayPoll));
+        Prediction { targets, before: self.before, elapsed, range: None, caveats, fit, cpus }
+    }
+
+    fn may_poll(&self, target: &Target) -> bool {
+        let symbols = &self.selection.profile.symbols;
+        let is_changed = |stack: StackId| {
+            symbols.functions_of(Charge::Stack(stack)).any(|function| function.name == target.name)
+        };
+        let changed = self.idle_loops.0.iter().filter(|&(&stack, _)| is_changed(stack));
+        let time: Nanos = changed.map(|(_, &time)| time).sum();
+        target.kind == TargetKind::Function && time.share_of(self.model.elapsed) >= NOTABLE_SHARE
     }
 
     pub(super) fn with_range(&self, mut prediction: Prediction) -> Prediction {

@@ -82,6 +82,9 @@ pub struct Advice {
     /// Whether there is any other reason. Not in the JSON.
     #[serde(skip)]
     pub is_rough: bool,
+    /// Whether one is that it shortens sleeps that may be polling for something unrecorded. Not in the JSON.
+    #[serde(skip)]
+    pub may_poll: bool,
 }
 
 impl Selection<'_> {
@@ -148,6 +151,7 @@ pub(crate) fn best_changes(analysis: &Analysis<'_>) -> Option<Vec<Advice>> {
             doubtful: !caveats.is_empty(),
             has_wide_range: caveats.contains(&Caveat::WideRange),
             is_rough: caveats.iter().any(|&caveat| caveat != Caveat::WideRange),
+            may_poll: caveats.contains(&Caveat::MayPoll),
         }
     };
     Some(what_if::best_changes(analysis)?.into_iter().map(advice).collect())
@@ -160,6 +164,7 @@ fn warning(caveat: &Caveat) -> String {
         Caveat::Unexplained(share) => format!("{} of the path has no known cause, so this prediction is rough.", percent(share)),
         Caveat::Idle(share) => format!("For {} of the time the program was waiting for work, which a change does not bring any sooner.", percent(share)),
         Caveat::SlowedByRecording => "Recording slowed this run much, and its cost is only estimated, so this prediction is rough. `dwell bench` gives true times.".to_owned(),
+        Caveat::MayPoll => "These sleeps repeat with little work between them. If they poll for something that was not recorded, such as another program's lock, their length does not matter.".to_owned(),
         Caveat::CoarseWaits => "At the `basic` level the order of brief waits is not known, so this prediction is rough.".to_owned(),
     }
 }

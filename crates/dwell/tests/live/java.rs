@@ -105,6 +105,9 @@ fn pauses_agree_with_the_machines_log() {
             let found = found.unwrap_or_else(|| panic!("{java}: {findings}"));
             assert_within(10.0, number(&found["figures"]["paused_ns"]), logged, (&java, collector));
             assert!(found["advice"].as_str().unwrap().contains("System.gc()"), "{found}");
+            let waits = lab.report(&["waits"]);
+            let places = waits["places"].as_array().unwrap();
+            assert!(places.iter().any(|it| it["function"] == "Machine.collect"), "{java}: {waits}");
             let causes = lab.report(&["path"])["causes"].clone();
             let on_path =
                 causes.as_array().unwrap().iter().find(|row| row["cause"] == "gc").unwrap();

@@ -184,6 +184,10 @@ fn what_to_try(summary: &Summary) -> Option<String> {
         _ if main_limit.is_some_and(|row| row.limit == Limit::Slots) => {
             Some("Try more jobs at once, if they do not need each other.".to_owned())
         }
+        (None, Some(best)) if best.may_poll => Some(format!(
+            "See what the loop around {} waits for: it may be polling for something that was not recorded.",
+            text::fit(&best.target.description, NAME_WIDTH)
+        )),
         (None, Some(best)) => Some(format!(
             "Try to speed up {}: halving it {} save about {}.",
             text::fit(&best.target.description, NAME_WIDTH),
