@@ -23,6 +23,8 @@ const MAX_PROBED_FUNCTION_BYTES: usize = 256 << 10;
 /// A compiler has no end of warm functions. Decoding is rationed, and the hottest addresses ask most often.
 const DECODED_BYTES_PER_SAMPLE: usize = 64;
 const MAX_UNPAID_BYTES: usize = 512 << 10;
+/// Samples that are converted this late earn no decoding, since the next ones may be lost.
+const LATE: Nanos = Nanos::from_millis(60);
 const MAX_CACHED_INSTRUCTIONS: usize = 100_000;
 /// Each of a module's data addresses costs a look-up, and a large array would have no end of them.
 const MAX_NAMED_DATA: usize = 4096;
@@ -62,9 +64,12 @@ impl Landings {
         &mut self,
         module: &Rc<LoadedModule>,
         address: FileAddress,
+        is_late: bool,
     ) -> Option<Probe> {
         let landing = landing(&mut self.modules, module, address)?;
-        self.unpaid_bytes = self.unpaid_bytes.saturating_sub(DECODED_BYTES_PER_SAMPLE);
+        if !is_late {
+            self.unpaid_bytes = self.unpaid_bytes.saturating_sub(DECODED_BYTES_PER_SAMPLE);
+        }
         if landing.samples < SAMPLES_BEFORE_PROBING || landing.is_probed {
             return landing.probe;
         }
@@ -108,11 +113,12 @@ fn landing<'a>(
 impl Converter {
     /// For a sample that was taken in user mode.
     pub(super) fn landed(&mut self, task: Task, time: Nanos, registers: &Registers) -> Option<()> {
+        let is_late = self.host.now() - (self.start + time) > LATE;
         let Self { builder, tasks, modules, landings, .. } = self;
         let (thread, process) = tasks.thread_and_process(builder, task, time);
         let position = registers.get(PROGRAM_COUNTER)?;
         let (module, in_module) = process.space.locate(RuntimeAddress(position))?;
-        let probe = landings.count_and_probe(module, in_module)?;
+        let probe = landings.count_and_probe(module, in_module, is_late)?;
         let address = RuntimeAddress(probe.address(registers, position.wrapping_sub(in_module.0))?);
         let mut row = DataAccess {
             time,

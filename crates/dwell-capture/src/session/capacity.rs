@@ -27,7 +27,8 @@ use crate::{census, sys};
 /// What each CPU gets on a machine with 64, and the part of a stack that a sample then has room for.
 const RING_BYTES: usize = 2 << 20;
 const COPY_BYTES: usize = 32 << 10;
-const SAMPLING_PERIOD: Nanos = Nanos::from_micros(500);
+const SAMPLING_PERIOD: Nanos = Nanos::from_micros(400);
+const SAMPLES: usize = 2000;
 const MILLISECONDS: u64 = 4000;
 /// A recorder that ends later than this was only getting by on its queues.
 const LONGEST_LAG: Nanos = Nanos::from_millis(150);
@@ -43,6 +44,7 @@ impl Listener for Silent {}
 #[test]
 #[ignore = "a measurement, of the command in CAPACITY_COMMAND"]
 fn busy_cpus() {
+    sys::memory::tune_allocator();
     let words = shell_words::split(&std::env::var("CAPACITY_COMMAND").unwrap()).unwrap();
     let mut child =
         Command::new(&words[0]).args(&words[1..]).stdout(Stdio::null()).spawn().unwrap();
@@ -55,7 +57,7 @@ fn busy_cpus() {
         ..Plan::default()
     };
     let (mut streams, mut samples) = (plan.open(Pid(child.id())).unwrap(), Vec::new());
-    while samples.len() < 2000 {
+    while samples.len() < SAMPLES {
         assert!(child.try_wait().unwrap().is_none(), "the command ended too soon");
         std::thread::sleep(Duration::from_millis(2));
         for (index, stream) in streams.iter_mut().enumerate() {
