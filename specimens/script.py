@@ -81,6 +81,25 @@ def contend(lock: threading.Lock) -> None:
     together(holder=lambda: repeat(hold, 0.003), waiter=lambda: repeat(pass_through, 0.01), consumer=lambda: jobs.get())
 
 
+def brief() -> None:
+    for _ in range(12):
+        pass
+
+
+def call_briefly() -> None:
+    """It has three of the four like loops."""
+    until = time.thread_time() + 0.8
+    while time.thread_time() < until:
+        for _ in range(1000):
+            brief()
+            for _ in range(12):
+                pass
+            for _ in range(12):
+                pass
+            for _ in range(12):
+                pass
+
+
 def steps() -> None:
     import json  # noqa: F401
 
@@ -103,4 +122,5 @@ def serve() -> None:
     "lock": lambda: contend(threading.Lock()),
     "rlock": lambda: contend(threading.RLock()),
     "serve": serve,
+    "brief": call_briefly,
 }[sys.argv[1]]()

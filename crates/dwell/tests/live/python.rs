@@ -72,6 +72,17 @@ fn each_step_has_its_own_time_under_its_own_name() {
 }
 
 #[test]
+fn a_function_of_under_a_microsecond_keeps_its_share() {
+    let Some(lab) = lab_with_script() else { return };
+    for (python, user, level) in ways(&lab) {
+        lab.record(user, &[level, &python, "script.py", "brief"]);
+        let cpu = lab.folded("cpu");
+        let share = through(&cpu, "brief") / through(&cpu, "call_briefly");
+        assert_timed((0.16..0.4).contains(&share), (&python, share));
+    }
+}
+
+#[test]
 fn the_gil_is_a_lock_with_holders_that_have_their_python_names() {
     let Some(lab) = lab_with_script() else { return };
     for (python, user, level) in ways(&lab) {

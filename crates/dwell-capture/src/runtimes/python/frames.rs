@@ -1,7 +1,8 @@
 //! Walks a thread's frames. The thread may be running, so what was read is checked against itself.
 //!
 //! The pointer to the innermost frame is several calls old by the time the frames are copied. Going by it would charge
-//! brief functions to their callers, so where it has moved, the copy itself must say which frame is the innermost.
+//! brief functions to their callers, so the copy itself says which frame is the innermost. Where it cannot tell a running
+//! frame from one that an exception has ended, it counts only if the pointer or that frame has moved.
 
 use std::sync::Arc;
 
@@ -41,6 +42,8 @@ struct RawFrame {
     /// Whether it is the outermost of its call of the interpreter, where frames say so.
     is_entry: bool,
     is_generator: bool,
+    /// Absent in the versions that do not say.
+    is_running: Option<bool>,
     call: u64,
 }
 
@@ -121,9 +124,11 @@ impl Walk<'_> {
         let (mut frames, mut is_cut) = self.chain(&memory, innermost, call)?;
         (is_cut || !frames.first()?.raw.is_generator).then_some(())?;
         let is_in_generator = frames.last()?.raw.is_generator;
-        if later != innermost
-            && !is_in_generator
+        if !is_in_generator
             && let Some(address) = self.innermost_in_copy(&memory, &frames)
+            && (layout.frame.stack_top.is_some()
+                || later != innermost
+                || self.has_moved_on(&memory, address))
         {
             let earlier = std::mem::take(&mut frames);
             (frames, is_cut) = self.chain(&memory, address, 0)?;
@@ -164,19 +169,27 @@ impl Walk<'_> {
         }
     }
 
+    /// A frame that an exception ended looks live too, but stays as it is.
+    fn has_moved_on(&self, copy: &Snapshot<'_>, frame: u64) -> bool {
+        let field = self.layout.frame.instruction;
+        copy.word(frame, field) != self.live.word(frame, field)
+    }
+
     /// Goes up the thread's stack of frames until one has returned. Nothing, if that leads to where `frames` end.
     fn innermost_in_copy(&mut self, memory: &Snapshot<'_>, frames: &[Frame]) -> Option<u64> {
         let (layout, stacked) =
             (self.layout, Vec::from_iter(frames.iter().filter(|it| it.is_stacked())));
         let is_gone = |pair: &[&Frame]| !pair[1].follows(pair[0]) || !pair[1].is_live(layout);
-        let last =
-            stacked.windows(2).position(is_gone).map_or(stacked.last(), |at| stacked.get(at))?;
+        let position =
+            stacked.windows(2).position(is_gone).unwrap_or(stacked.len().checked_sub(1)?);
+        let last = stacked[position];
         let (mut address, mut end) = (last.raw.address, last.end());
         for _ in 0..MAX_NEW_FRAMES {
             let raw = self.read(memory, end).filter(|raw| raw.owner == Some(ON_THREAD));
             let next = raw.and_then(|raw| self.with_code(vec![raw])?.pop());
             let Some(next) = next.filter(|frame| frame.is_live(layout)) else { break };
-            (address, end) = (next.raw.address, next.end());
+            address = if next.raw.is_running == Some(false) { address } else { next.raw.address };
+            end = next.end();
         }
         (address != stacked.last()?.raw.address).then_some(address)
     }
@@ -239,6 +252,7 @@ impl Walk<'_> {
                 Some(at) => bytes.get(at as usize) == Some(&IN_GENERATOR),
                 None => word_in(&bytes, FRAME_OBJECT_GENERATOR)? != 0,
             },
+            is_running: fields.stack_top.map(|at| u32_in(&bytes, at) == Some(u32::MAX)),
             call: 0,
         })
     }

@@ -39,6 +39,8 @@ pub(super) struct FrameLayout {
     pub(super) previous: u64,
     pub(super) instruction: u64,
     pub(super) owner: Option<u64>,
+    /// It is -1 while the frame runs, in the versions that have it.
+    pub(super) stack_top: Option<u64>,
     pub(super) locals: u64,
 }
 
@@ -60,7 +62,14 @@ const V10: Layout = Layout {
     minor: 10,
     thread_id: 176,
     chain: Chain::Objects { frame: 24, record: 48, previous_record: 8 },
-    frame: FrameLayout { code: 32, previous: 24, instruction: 96, owner: None, locals: 352 },
+    frame: FrameLayout {
+        code: 32,
+        previous: 24,
+        instruction: 96,
+        owner: None,
+        stack_top: None,
+        locals: 352,
+    },
     code: CodeLayout {
         file: 104,
         name: 112,
@@ -78,7 +87,14 @@ const V11: Layout = Layout {
     minor: 11,
     thread_id: 152,
     chain: Chain::Flagged { record: 56, frame: 8, previous_record: 16, is_entry: 68 },
-    frame: FrameLayout { code: 32, previous: 48, instruction: 56, owner: Some(69), locals: 72 },
+    frame: FrameLayout {
+        code: 32,
+        previous: 48,
+        instruction: 56,
+        owner: Some(69),
+        stack_top: Some(64),
+        locals: 72,
+    },
     code: CodeLayout {
         file: 112,
         name: 128,
@@ -117,7 +133,7 @@ const V13: Layout = Layout {
 
 const V14: Layout = Layout {
     minor: 14,
-    frame: FrameLayout { owner: Some(74), locals: 80, ..V13.frame },
+    frame: FrameLayout { owner: Some(74), stack_top: None, locals: 80, ..V13.frame },
     code: CodeLayout { instructions: Some(208), returns: &[34, 35], ..V13.code },
     ..V13
 };
