@@ -19,7 +19,7 @@ use crate::sys;
 /// Scans may take one part in this many of a CPU, after a head start for a program's first channels.
 const REST_PER_SCAN: u32 = 100;
 const HEAD_START: Duration = Duration::from_secs(2);
-/// One scan of a busy machine's connections can use that up, and a listener that is never found makes a server look
+/// One scan of 20,000 connections uses that up, and a listener that is never found makes a server look
 /// like a job. So until one is, this many scans for a new set of descriptors do not rest.
 const EARLY_SCANS: u32 = 8;
 const FIRST_REREADING: Nanos = Nanos::from_millis(250);
